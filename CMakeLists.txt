@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.18)
+project(libguard VERSION 0.1.0 LANGUAGES CXX)
+
+set(GUARD_SANITIZE "" CACHE STRING "Sanitizers for the unit tests, such as address,undefined or thread")
+option(GUARD_BUILD_TESTS "Build the unit tests and benchmarks" OFF)
+option(GUARD_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(Threads REQUIRED)
+find_path(LIBUNWIND_INCLUDE_DIR libunwind.h REQUIRED)
+
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
+if(GUARD_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(GUARD_SANITIZE)
+  add_compile_options(-fsanitize=${GUARD_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${GUARD_SANITIZE})
+endif()
+
+# One library for each folder of src/, linked only to the folders that it may use.
+function(guard_layer name)
+  file(GLOB sources CONFIGURE_DEPENDS src/${name}/*.cpp)
+  add_library(guard_${name} STATIC ${sources})
+  target_include_directories(guard_${name} PUBLIC src)
+  target_link_libraries(guard_${name} PUBLIC ${ARGN})
+endfunction()
+
+guard_layer(journal fmt::fmt-header-only)

@@ -1,0 +1,222 @@
+// The fixed-size records that hooks write and checks read.
+//
+// They are stored on disk as they are. Any change to a layout or to an enumerator's value needs a new
+// kFormatVersion in layout.h, and a reader for the old one.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace guard {
+
+// CLOCK_BOOTTIME, which every process on a machine shares. Zero means "has not happened".
+using Nanos = int64_t;
+constexpr Nanos kMillisecond = 1'000'000;
+constexpr Nanos kSecond = 1000 * kMillisecond;
+
+// A node of the journal's stack tree. Zero means "not observed".
+using StackId = uint32_t;
+
+struct TensorInfo {
+  static constexpr int kMaxDims = 6;
+  std::array<int64_t, kMaxDims> sizes;
+  int64_t numel;
+  uint8_t dtype;  // c10::ScalarType
+  uint8_t dims;   // may exceed kMaxDims
+  uint8_t sparse;
+  uint8_t present;
+  uint32_t unused;
+};
+
+enum class Op : uint8_t {
+  kAllReduce,
+  kBroadcast,
+  kReduce,
+  kAllGather,
+  kGather,
+  kScatter,
+  kReduceScatter,
+  kAllToAll,
+  kBarrier,
+  kMonitoredBarrier,
+  kSend,
+  kRecv,
+};
+
+enum class CallState : uint8_t {
+  kPending,
+  kFinished,
+  kFailed,
+  kRefused,    // libguard stopped it before it ran
+  kUntracked,  // it started, and its end will not be seen
+};
+
+constexpr uint64_t kUnnumbered = ~uint64_t{0};
+constexpr int32_t kNoPeer = -1;
+constexpr uint8_t kNoReduction = 0xff;
+
+// One collective, send or receive that the backend accepted.
+struct Call {
+  uint64_t serial;  // order within the process, from 1; zero while the record is being written
+  uint64_t group;
+  uint64_t number;  // from 0: within the group, or within (sender, receiver, tag)
+  Nanos issued;
+  Nanos ended;
+  uint64_t splits_end;     // all-to-all: where its splits end in the splits ring, or zero if unknown
+  uint64_t backward_pass;  // from 1, or zero outside a backward pass
+  StackId stack;
+  int32_t peer;  // the root, or the other end, as a rank of the group
+  int32_t tag;
+  uint32_t tensor_count;  // above 1, `tensor` is the flat total of a coalesced call
+  Op op;
+  CallState state;
+  uint8_t reduction;  // c10d::ReduceOp
+  uint8_t awaited;    // a thread waits for it, so the ring must keep it
+  uint32_t unused;
+  TensorInfo tensor;  // what this rank contributes, or its buffer if it only receives
+};
+
+struct Group {
+  uint64_t serial;
+  uint64_t key;  // equal on all members
+  Nanos created;
+  Nanos connected;
+  Nanos destroyed;
+  uint64_t issued;  // one more than the number of the last collective
+  int32_t size;
+  int32_t rank;  // this process's rank in the group
+  StackId stack;
+  uint32_t is_default;
+  std::array<char, 48> name;
+};
+
+enum class WaitKind : uint8_t {
+  kNone,
+  kCall,       // subject: the call's serial
+  kGradients,  // DDP waits for every reduction it has started
+  kGroup,      // subject: the key of a group that is being made
+  kStore,      // init_process_group waits for the job's store
+};
+
+// A thread that has made a call, and what it waits for now.
+struct ThreadSlot {
+  Nanos since;
+  uint64_t subject;
+  int32_t tid;
+  WaitKind kind;
+  uint8_t short_deadline;  // the program will soon get a timeout that it asked for
+  uint16_t unused;
+};
+
+struct ThreadSample {
+  int32_t pid;  // differs from the journal's for a child, such as a DataLoader worker
+  int32_t tid;
+  StackId python;
+  StackId native;
+  char state;  // as in /proc/PID/stat
+  uint8_t is_python;
+  uint8_t untimed_lock;  // blocked on a lock with no timeout
+  uint8_t cpu_percent;
+  uint8_t moved;  // its Python line changed while it was watched
+  std::array<uint8_t, 3> unused;
+};
+
+// The threads of a rank, as its watchdog saw them.
+struct Census {
+  static constexpr uint32_t kCapacity = 96;
+  uint64_t serial;
+  Nanos taken;
+  Nanos quiet_since;  // the process has used almost no CPU since then
+  uint32_t count;
+  uint8_t complete;  // no thread that could make a call is left out
+  uint8_t doing_io;
+  uint8_t cpu_percent;  // of one core, for the process and its children
+  uint8_t unused;
+  std::array<ThreadSample, kCapacity> threads;
+};
+
+enum class FaultRule : uint8_t {
+  kIndexRange,
+  kCompiledIndexRange,  // only the bounds are known
+  kOffsetOrder,
+  kUnitInterval,
+  kWeight,
+  kWeightSum,
+  kMaskCount,
+  kAssertion,
+  kNegativeRepeat,
+  kRepeatSum,
+  kOutputBuffer,  // a gather's output does not fit what the ranks send
+};
+
+// What the faulty tensor is to the operation, which decides the advice.
+enum class FaultRole : uint8_t { kIndex, kClassLabel, kTokenId, kPrediction, kTarget, kProbability };
+
+// An int64, or the bits of a double if Fault::is_real.
+using RawNumber = int64_t;
+
+// An argument that PyTorch rejected.
+struct Fault {
+  static constexpr int kWindow = 9;
+  uint64_t serial;
+  Nanos time;
+  uint64_t backward_passes;  // as the header had it then
+  uint64_t site_count;       // as the stack's node had it then
+  int64_t flat_position;
+  int64_t count;
+  int64_t nan_count;
+  int64_t row_count;  // bad values in the first one's row
+  int64_t min;        // legal range, inclusive
+  int64_t max;
+  int64_t ignore_index;
+  int64_t window_start;
+  RawNumber value;
+  RawNumber smallest;  // over the tensor, without ignored values and NaN
+  RawNumber largest;
+  std::array<RawNumber, kWindow> window;
+  TensorInfo subject;
+  TensorInfo unflattened;  // the tensor that `subject` is a flat view of
+  TensorInfo other;        // the table or input that sets the range
+  StackId stack;
+  int32_t dim;
+  FaultRule rule;
+  FaultRole role;
+  uint8_t is_real;
+  uint8_t has_ignore_index;
+  uint8_t window_size;
+  uint8_t counts_upwards;  // its row counts up by one to the bad value
+  uint16_t unused;
+  std::array<char, 32> op;
+};
+
+enum class EndKind : uint32_t { kNone, kExit, kSignal, kEndedByGuard };
+
+struct Ending {
+  Nanos time;
+  Nanos exception_time;
+  EndKind kind;
+  int32_t code;    // exit status or signal
+  int32_t sender;  // the pid that sent the signal
+  StackId stack;
+  StackId exception_stack;
+  uint32_t unused;
+  std::array<char, 400> exception;  // "Type: message" of an uncaught exception
+};
+
+// Stacks share their outer frames, so they form a tree. A node with no file is a site: it names the
+// operation called from its parent's line, and counts the calls.
+struct StackNode {
+  StackId parent;
+  uint32_t file;  // offsets into the journal's strings
+  uint32_t function;
+  int32_t line;
+  uint64_t count;
+};
+
+constexpr const char* kBackwardSite = "backward";
+
+static_assert(sizeof(TensorInfo) == 64 && sizeof(Call) == 144 && sizeof(Group) == 112);
+static_assert(sizeof(ThreadSlot) == 24 && sizeof(ThreadSample) == 24 && sizeof(Census) == 2336);
+static_assert(sizeof(Fault) == 432 && sizeof(Ending) == 440 && sizeof(StackNode) == 24);
+
+}  // namespace guard

@@ -1,0 +1,108 @@
+#include "journal/options.h"
+
+#include <fmt/format.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <numeric>
+
+namespace guard {
+namespace {
+
+// `names` is in the order of the enumeration.
+template <class Choice>
+bool choose(const std::string& value, std::initializer_list<const char*> names, Choice& choice) {
+  const auto* found =
+      std::ranges::find_if(names, [&](const char* name) { return strcasecmp(name, value.c_str()) == 0; });
+  if (found != names.end()) choice = static_cast<Choice>(found - names.begin());
+  return found != names.end();
+}
+
+bool parse_stall(const std::string& value, Options& options) {
+  constexpr double kLongest = 1e9;
+  double seconds = 0;
+  const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), seconds);
+  if (error != std::errc{} || end != value.data() + value.size() || !(seconds > 0)) return false;
+  options.stall_after = static_cast<Nanos>(std::min(seconds, kLongest) * kSecond);
+  return true;
+}
+
+// To add an option: add a row and a field, then regenerate docs/options.md with `guard options`.
+constexpr auto kTable = std::to_array<OptionRow>({
+    {"GUARD_MODE", "on, strict, report or off", "on",
+     "`on` reports, and stops a job that is proved broken. `strict` does the same on CPU. `report` never "
+     "raises and never ends a process. `off` does nothing.",
+     [](const std::string& value, Options& options) {
+       return choose(value, {"on", "strict", "report", "off"}, options.mode);
+     }},
+    {"GUARD_DIR", "a directory", "/tmp/libguard-UID", "Where runs are recorded. It must be on a local disk.",
+     [](const std::string& value, Options& options) {
+       options.directory = value;
+       return true;
+     }},
+    {"GUARD_STALL", "a number of seconds above 0", "60", "How long a rank may wait before a stall warning.",
+     parse_stall},
+    {"GUARD_CUPTI", "auto, full or off", "auto",
+     "Reserved for tracing GPU launches. It has no effect on CPU.",
+     [](const std::string& value, Options& options) {
+       return choose(value, {"auto", "full", "off"}, options.cupti);
+     }},
+});
+
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char c : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const size_t replaced = diagonal + (toupper(static_cast<unsigned char>(c)) == b[j - 1] ? 0 : 1);
+      diagonal = row[j];
+      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+std::string complain_of_name(std::string_view name) {
+  constexpr size_t kLikelyTypo = 3;
+  const OptionRow& nearest = *std::ranges::min_element(
+      kTable, {}, [&](const OptionRow& row) { return edit_distance(name, row.name); });
+  if (edit_distance(name, nearest.name) <= kLikelyTypo || name.starts_with(nearest.name)) {
+    return fmt::format("{} is not an option and is ignored; did you mean {}?", name, nearest.name);
+  }
+  return fmt::format("{} is not an option and is ignored; `guard options` lists them", name);
+}
+
+}  // namespace
+
+std::span<const OptionRow> option_table() { return kTable; }
+
+// Not TMPDIR: schedulers point it at a directory that they delete with the job, evidence and all.
+std::string default_directory() { return fmt::format("/tmp/libguard-{}", geteuid()); }
+
+Options parse_options(const char* const* environment) {
+  Options options;
+  options.directory = default_directory();
+  for (; environment != nullptr && *environment != nullptr; ++environment) {
+    const std::string_view entry = *environment;
+    const size_t equals = entry.find('=');
+    if (equals == std::string_view::npos || equals + 1 == entry.size()) continue;
+    const std::string_view name = entry.substr(0, equals);
+    if (name == "NO_COLOR" || entry == "TERM=dumb") options.colour_allowed = false;
+    if (!name.starts_with("GUARD_")) continue;
+
+    const std::string value(entry.substr(equals + 1));
+    const auto* row = std::ranges::find(kTable, name, &OptionRow::name);
+    if (row == kTable.end()) {
+      options.complaints.push_back(complain_of_name(name));
+    } else if (!row->parse(value, options)) {
+      options.complaints.push_back(
+          fmt::format("{}={} is ignored: it must be {}; using {}", name, value, row->values, row->fallback));
+    }
+  }
+  return options;
+}
+
+}  // namespace guard

@@ -1,0 +1,39 @@
+// The GUARD_* environment variables. One table drives the parser, `guard --help` and the manual.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "journal/events.h"
+
+namespace guard {
+
+enum class Mode { kOn, kStrict, kReport, kOff };
+enum class CuptiMode { kAuto, kFull, kOff };
+
+struct Options {
+  Mode mode = Mode::kOn;
+  CuptiMode cupti = CuptiMode::kAuto;
+  Nanos stall_after = 60 * kSecond;
+  std::string directory;
+  bool colour_allowed = true;
+  std::vector<std::string> complaints;  // one for each mistyped name or value
+
+  bool may_stop_job() const { return mode == Mode::kOn || mode == Mode::kStrict; }
+};
+
+struct OptionRow {
+  std::string_view name;
+  std::string_view values;
+  std::string_view fallback;
+  std::string_view meaning;
+  bool (*parse)(const std::string& value, Options& options);
+};
+
+std::span<const OptionRow> option_table();
+Options parse_options(const char* const* environment);
+std::string default_directory();
+
+}  // namespace guard

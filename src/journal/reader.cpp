@@ -1,0 +1,104 @@
+#include "journal/reader.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "journal/system.h"
+
+namespace guard {
+namespace {
+
+std::string find_problem(int descriptor) {
+  struct stat status {};
+  if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) return "not a regular file";
+  Identity identity{};
+  const ssize_t got = pread(descriptor, &identity, sizeof identity, 0);
+  if (got > 0 && memcmp(&identity, kJournalMagic.data(), std::min<size_t>(got, kJournalMagic.size())) != 0) {
+    return "not a libguard journal";
+  }
+  if (got == sizeof identity && identity.version != kFormatVersion) {
+    return fmt::format("journal format {}, and this libguard reads format {}", identity.version,
+                       kFormatVersion);
+  }
+  // Reading a mapping past the end of its file raises SIGBUS.
+  if (static_cast<size_t>(status.st_size) < sizeof(Journal)) {
+    return fmt::format("truncated: {} of {} bytes", status.st_size, sizeof(Journal));
+  }
+  return "";
+}
+
+}  // namespace
+
+MappedJournal map_journal(const std::string& path, std::string& problem) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+  if (descriptor < 0) {
+    problem = errno == ELOOP ? "a symbolic link" : strerror(errno);
+    return nullptr;
+  }
+  problem = find_problem(descriptor);
+  void* memory = MAP_FAILED;
+  if (problem.empty()) {
+    memory = mmap(nullptr, sizeof(Journal), PROT_READ, MAP_SHARED, descriptor, 0);
+    if (memory == MAP_FAILED) problem = strerror(errno);
+  }
+  close(descriptor);
+  if (memory == MAP_FAILED) return nullptr;
+  return {static_cast<const Journal*>(memory),
+          [](const Journal* journal) { munmap(const_cast<Journal*>(journal), sizeof(Journal)); }};
+}
+
+std::vector<MappedJournal> map_journals(const std::string& run) {
+  std::vector<MappedJournal> journals;
+  for (const std::string& name : list_directory(run)) {
+    if (!name.ends_with(kJournalSuffix)) continue;
+    std::string problem;
+    if (auto journal = map_journal(fmt::format("{}/{}", run, name), problem)) journals.push_back(journal);
+  }
+  return journals;
+}
+
+Job read_job(const std::string& run, std::vector<SkippedFile>* skipped) {
+  Job job;
+  job.now = now();
+  for (const std::string& name : list_directory(run)) {
+    if (name.ends_with(kFindingSuffix) || name.ends_with(".partial")) continue;
+    std::string problem = "not a libguard file";
+    const auto journal =
+        name.ends_with(kJournalSuffix) ? map_journal(fmt::format("{}/{}", run, name), problem) : nullptr;
+    if (journal) {
+      // Asked first: a process seen to be gone has written everything that it ever will.
+      const Liveness liveness = liveness_of(journal->identity);
+      job.processes.push_back(take_snapshot(*journal));
+      job.processes.back().liveness = liveness;
+    } else if (skipped != nullptr) {
+      skipped->push_back({name, problem});
+    }
+  }
+  std::ranges::sort(job.processes, {}, [](const Process& process) {
+    return std::tuple(process.rank(), process.identity.started, process.identity.pid);
+  });
+  return job;
+}
+
+// A run's name starts with its time, so names sort by age.
+std::vector<std::string> list_runs(const std::string& root) {
+  std::vector<std::string> runs;
+  for (const std::string& name : list_directory(root)) {
+    std::string path = fmt::format("{}/{}", root, name);
+    struct stat status {};
+    if (name.starts_with(kRunPrefix) && lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+        (status.st_uid == geteuid() || geteuid() == 0)) {
+      runs.push_back(std::move(path));
+    }
+  }
+  std::reverse(runs.begin(), runs.end());
+  return runs;
+}
+
+}  // namespace guard

@@ -1,0 +1,35 @@
+// Opens journals and run directories for reading.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "journal/snapshot.h"
+
+namespace guard {
+
+constexpr std::string_view kJournalSuffix = ".journal";
+constexpr std::string_view kFindingSuffix = ".finding";
+constexpr std::string_view kRunPrefix = "run-";
+
+using MappedJournal = std::shared_ptr<const Journal>;
+
+// Null, with the cause in `problem`, unless the file is a whole journal that this version can read.
+MappedJournal map_journal(const std::string& path, std::string& problem);
+
+// The journals in a run that can be read.
+std::vector<MappedJournal> map_journals(const std::string& run);
+
+struct SkippedFile {
+  std::string name;
+  std::string problem;
+};
+
+// Files that are neither journals nor saved findings are listed in `skipped`.
+Job read_job(const std::string& run, std::vector<SkippedFile>* skipped = nullptr);
+
+// The runs under a GUARD_DIR, newest first.
+std::vector<std::string> list_runs(const std::string& root);
+
+}  // namespace guard

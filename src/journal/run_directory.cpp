@@ -1,0 +1,192 @@
+#include "journal/run_directory.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstring>
+#include <stdexcept>
+
+#include "journal/reader.h"
+#include "journal/shared.h"
+#include "journal/system.h"
+
+namespace guard {
+namespace {
+
+[[noreturn]] void fail(const std::string& path, const char* cause) {
+  throw std::runtime_error(fmt::format("cannot record in {}: {}", path, cause));
+}
+
+// A mapping of one of these can stall the job or raise SIGBUS when the server is slow or away.
+bool is_network_file_system(const std::string& path) {
+  constexpr auto kTypes = std::to_array<uint32_t>({
+      0x6969,      // NFS
+      0x0bd00bd0,  // Lustre
+      0x47504653,  // GPFS
+      0x19830326,  // BeeGFS
+      0x00c36400,  // Ceph
+      0xff534d42,  // CIFS
+      0xfe534d42,  // SMB2
+      0x65735546,  // FUSE
+      0x18031977,  // Weka
+      0xaad7aaea,  // PanFS
+  });
+  struct statfs status {};
+  return statfs(path.c_str(), &status) == 0 &&
+         std::ranges::find(kTypes, static_cast<uint32_t>(status.f_type)) != kTypes.end();
+}
+
+bool is_own_file(const std::string& name) {
+  return name.ends_with(kJournalSuffix) || name.ends_with(kFindingSuffix) || name.ends_with(".partial");
+}
+
+// Runs with findings have an allowance of their own, so that healthy runs cannot push them out.
+void remove_old_runs(const std::string& root) {
+  constexpr int kKeptOfEachKind = 10;
+  std::array<int, 2> seen{};
+  for (const std::string& run : list_runs(root)) {
+    const std::vector<std::string> names = list_directory(run);
+    const bool has_finding =
+        std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(kFindingSuffix); });
+    if (++seen[has_finding ? 1 : 0] <= kKeptOfEachKind || !std::ranges::all_of(names, is_own_file)) continue;
+    // Another container that shares the directory has processes that cannot be seen from here.
+    const auto in_use = [](const MappedJournal& journal) {
+      const Nanos silence = now() - shared::load(journal->vitals.heartbeat);
+      return liveness_of(journal->identity) != Liveness::kGone ||
+             (journal->identity.machine != machine_id() && silence >= 0 && silence < 60 * kSecond);
+    };
+    if (std::ranges::any_of(map_journals(run), in_use)) continue;
+    for (const std::string& name : names) unlink(fmt::format("{}/{}", run, name).c_str());
+    rmdir(run.c_str());
+  }
+}
+
+// The same address serves one job after another. A run is this job's only if one of its ranks has been
+// alive during this process's life, and no other process has already played this rank in it.
+bool may_join(const std::vector<MappedJournal>& members, const Identity& self) {
+  bool overlaps = false;
+  for (const MappedJournal& member : members) {
+    const Identity& other = member->identity;
+    if (other.role != Role::kRank || other.rendezvous != self.rendezvous || other.pid == self.pid) continue;
+    if (self.rank >= 0 && other.rank == self.rank && other.joined != 0) return false;
+    overlaps = overlaps || liveness_of(other) != Liveness::kGone ||
+               (other.joined == 0 && other.parent_pid == self.parent_pid &&
+                std::max(member->vitals.heartbeat, member->ending.time) >= self.started);
+  }
+  return overlaps;
+}
+
+}  // namespace
+
+std::string prepare_root(const std::string& directory) {
+  for (size_t slash = 0; slash != std::string::npos;) {
+    slash = directory.find('/', slash + 1);
+    const std::string part = directory.substr(0, slash);
+    if (mkdir(part.c_str(), 0700) != 0 && errno != EEXIST && access(part.c_str(), F_OK) != 0) {
+      fail(directory, strerror(errno));
+    }
+  }
+  struct stat link {};
+  struct stat target {};
+  std::array<char, PATH_MAX> absolute{};
+  const std::string named = directory.substr(0, std::max<size_t>(directory.find_last_not_of('/') + 1, 1));
+  if (lstat(named.c_str(), &link) != 0 || stat(named.c_str(), &target) != 0 ||
+      realpath(named.c_str(), absolute.data()) == nullptr) {
+    fail(directory, strerror(errno));
+  }
+  if (!S_ISDIR(target.st_mode)) fail(directory, "it is not a directory");
+  // Whoever owns the directory, or a link to it, could swap the evidence or redirect the writes.
+  const auto trusted = [](const struct stat& file) { return file.st_uid == geteuid() || file.st_uid == 0; };
+  if (!trusted(link) || !trusted(target)) fail(directory, "it belongs to another user");
+  if (access(absolute.data(), W_OK | X_OK) != 0) fail(directory, strerror(errno));
+  if (is_network_file_system(absolute.data())) fail(directory, "it is on a network file system");
+  return absolute.data();
+}
+
+RootLock::RootLock(const std::string& root)
+    : descriptor_(open(fmt::format("{}/.lock-{}", root, geteuid()).c_str(),
+                       O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600)) {
+  // A holder that has been suspended must not hold up this job, so the wait is bounded.
+  const Nanos deadline = now() + 2 * kSecond;
+  struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+  while (descriptor_ >= 0 && fcntl(descriptor_, F_SETLK, &whole) != 0 &&
+         (errno == EAGAIN || errno == EACCES) && now() < deadline) {
+    sleep_for(kMillisecond);
+  }
+}
+
+RootLock::~RootLock() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+std::optional<Ancestor> find_guarded_ancestor(const std::string& root) {
+  const std::vector<std::string> runs = list_runs(root);
+  Identity wanted{};
+  wanted.pid = getppid();
+  while (const auto status = task_status(wanted.pid)) {
+    wanted.start_ticks = status->start_ticks;
+    for (const std::string& run : runs) {
+      std::string problem;
+      const MappedJournal journal = map_journal(journal_path(run, wanted), problem);
+      if (journal && journal->identity.machine == machine_id()) return Ancestor{run, journal->identity};
+    }
+    wanted.pid = status->parent;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> find_job_run(const std::string& root, const Identity& self) {
+  for (const std::string& run : list_runs(root)) {
+    if (may_join(map_journals(run), self)) return run;
+  }
+  return std::nullopt;
+}
+
+std::string make_run(const std::string& root) {
+  remove_old_runs(root);
+  const Nanos wall = read_clock(CLOCK_REALTIME);
+  const time_t seconds = wall / kSecond;
+  tm utc{};
+  gmtime_r(&seconds, &utc);
+  std::string run = fmt::format("{}/{}{}{:02}{:02}-{:02}{:02}{:02}.{:03}-{}", root, kRunPrefix,
+                                utc.tm_year + 1900, utc.tm_mon + 1, utc.tm_mday, utc.tm_hour, utc.tm_min,
+                                utc.tm_sec, wall % kSecond / kMillisecond, getpid());
+  while (mkdir(run.c_str(), 0700) != 0) {
+    if (errno != EEXIST) fail(root, strerror(errno));
+    run += '+';
+  }
+  return run;
+}
+
+std::string journal_path(const std::string& run, const Identity& identity) {
+  return fmt::format("{}/{}-{}{}", run, identity.pid, identity.start_ticks, kJournalSuffix);
+}
+
+void move_to_file(Journal& journal, const std::string& path) {
+  // Going past the limit would raise SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < sizeof(Journal)) {
+    fail(path, "the file size limit (ulimit -f) is too low");
+  }
+  const std::string partial = path + ".partial";
+  const int descriptor = open(partial.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  if (descriptor < 0) fail(path, strerror(errno));
+  // Every byte is written now: a store into a hole of a file on a full disk raises SIGBUS.
+  const bool moved = write_all(descriptor, {reinterpret_cast<const char*>(&journal), sizeof journal}) &&
+                     mmap(&journal, sizeof journal, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+                          descriptor, 0) != MAP_FAILED &&
+                     rename(partial.c_str(), path.c_str()) == 0;
+  const int error = errno;
+  close(descriptor);
+  if (moved) return;
+  unlink(partial.c_str());
+  fail(path, strerror(error));
+}
+
+}  // namespace guard

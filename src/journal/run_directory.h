@@ -1,0 +1,43 @@
+// Decides which run a process belongs to, makes its files, and clears out old runs.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "journal/layout.h"
+
+namespace guard {
+
+// Makes GUARD_DIR if need be and returns its absolute path. Throws if it cannot safely hold evidence.
+std::string prepare_root(const std::string& directory);
+
+// Keeps other processes from choosing or removing runs. A forked child does not inherit it.
+class RootLock {
+ public:
+  explicit RootLock(const std::string& root);
+  ~RootLock();
+  RootLock(const RootLock&) = delete;
+  RootLock& operator=(const RootLock&) = delete;
+
+ private:
+  int descriptor_;
+};
+
+struct Ancestor {
+  std::string run;
+  Identity identity;
+};
+
+// The nearest process above this one that has a journal.
+std::optional<Ancestor> find_guarded_ancestor(const std::string& root);
+
+// The run that other ranks of the same job and attempt have already begun.
+std::optional<std::string> find_job_run(const std::string& root, const Identity& self);
+
+std::string make_run(const std::string& root);
+std::string journal_path(const std::string& run, const Identity& identity);
+
+// Writes `journal` to a new file and maps that file in its place, so that it outlives the process.
+void move_to_file(Journal& journal, const std::string& path);
+
+}  // namespace guard

@@ -1,0 +1,61 @@
+// A private copy of a job's journals: the only input of the checks.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "journal/layout.h"
+
+namespace guard {
+
+struct Frame {
+  std::string file;
+  std::string function;
+  int line = 0;
+  bool operator==(const Frame&) const = default;
+};
+
+using Stack = std::vector<Frame>;  // outermost first
+
+enum class Liveness { kAlive, kStopped, kGone };
+
+struct Process {
+  Identity identity{};
+  Verdicts verdicts{};
+  Vitals vitals{};
+  Counters counters{};
+  Ending ending{};
+  std::optional<Fault> fault;
+  Census census{};
+  Census inspection{};
+  std::vector<ThreadSlot> threads;
+  std::vector<Group> groups;
+  std::vector<Call> calls;  // oldest first
+  std::vector<int64_t> splits;
+  std::vector<StackNode> nodes;  // a parent always comes before its children
+  std::string strings;
+  Liveness liveness = Liveness::kAlive;
+
+  int rank() const { return identity.rank; }
+  const Group* group(uint64_t key) const;
+  const Call* call(uint64_t serial) const;
+  const char* string_at(uint32_t offset) const;
+  Stack stack(StackId id) const;
+  // Empty if they were not recorded or have been overwritten.
+  std::vector<int64_t> splits_of(const Call& call, int group_size) const;
+  // The last moment at which it is known to have been running.
+  Nanos last_seen() const;
+};
+
+struct Job {
+  std::vector<Process> processes;  // by rank, then by start
+  Nanos now = 0;
+};
+
+Process take_snapshot(const Journal& journal);
+
+// The same as Process::splits_of, straight from a journal.
+bool read_splits(const Journal& journal, const Call& call, int group_size, std::vector<int64_t>& elements);
+
+}  // namespace guard

@@ -1,0 +1,47 @@
+#include "journal/stack_writer.h"
+
+#include <functional>
+
+#include "journal/hash.h"
+#include "journal/shared.h"
+
+namespace guard {
+
+// Offset zero is the empty string.
+uint32_t StackWriter::intern(Journal& journal, std::string_view text) {
+  text = text.substr(0, text.find('\0'));
+  if (text.empty()) return 0;
+  size_t at = std::hash<std::string_view>{}(text) % kStringSlots;
+  for (; strings_[at] != 0; at = (at + 1) % kStringSlots) {
+    if (text == &journal.strings[strings_[at]]) return strings_[at];
+  }
+  const uint32_t offset = std::max(journal.counters.string_bytes, 1U);
+  if (offset + text.size() + 1 > Journal::kStringBytes || string_count_ >= kStringSlots / 2) return kNoRoom;
+  std::copy(text.begin(), text.end(), &journal.strings[offset]);
+  shared::store(journal.counters.string_bytes, offset + text.size() + 1);
+  ++string_count_;
+  return strings_[at] = offset;
+}
+
+StackId StackWriter::child(Journal& journal, StackId parent, std::string_view file, std::string_view function,
+                           int line) {
+  const uint32_t file_at = intern(journal, file);
+  const uint32_t function_at = intern(journal, function);
+  if (file_at == kNoRoom || function_at == kNoRoom) return 0;
+
+  size_t at = hash_of(parent, file_at, function_at, line) % nodes_.size();
+  for (; nodes_[at] != 0; at = (at + 1) % nodes_.size()) {
+    const StackNode& node = journal.nodes[nodes_[at]];
+    if (node.parent == parent && node.file == file_at && node.function == function_at && node.line == line) {
+      return nodes_[at];
+    }
+  }
+  const StackId id = std::max(journal.counters.nodes, 1U);
+  if (id >= Journal::kNodes) return 0;
+  journal.nodes[id] = {parent, file_at, function_at, line, 0};
+  shared::store(journal.counters.nodes, id + 1);
+  nodes_[at] = id;
+  return id;
+}
+
+}  // namespace guard

@@ -1,0 +1,110 @@
+#include "journal/system.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+
+#include "journal/hash.h"
+
+namespace guard {
+
+void sleep_for(Nanos duration) {
+  timespec left{duration / kSecond, duration % kSecond};
+  while (nanosleep(&left, &left) != 0 && errno == EINTR) {
+  }
+}
+
+std::optional<std::string> read_file(const std::string& path, size_t limit) {
+  // A named pipe where a file was expected must not block the reader.
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) return std::nullopt;
+  struct stat status {};
+  ssize_t got = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) ? 0 : -1;
+  std::string content;
+  std::array<char, 4096> block{};
+  while (got >= 0 && content.size() < limit && (got = read(descriptor, block.data(), block.size())) > 0) {
+    content.append(block.data(), got);
+  }
+  close(descriptor);
+  if (got < 0) return std::nullopt;
+  return content;
+}
+
+bool write_all(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(descriptor, bytes.data(), bytes.size());
+    if (written < 0 && errno == EINTR) continue;
+    if (written <= 0) return false;
+    bytes.remove_prefix(written);
+  }
+  return true;
+}
+
+std::vector<std::string> list_directory(const std::string& path) {
+  std::vector<std::string> names;
+  DIR* directory = opendir(path.c_str());
+  if (directory == nullptr) return names;
+  while (const dirent* entry = readdir(directory)) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
+  closedir(directory);
+  std::ranges::sort(names);
+  return names;
+}
+
+std::optional<TaskStatus> task_status(pid_t pid, pid_t tid) {
+  const auto text = read_file(tid == 0 ? fmt::format("/proc/{}/stat", pid)
+                                       : fmt::format("/proc/{}/task/{}/stat", pid, tid));
+  // The name may itself hold spaces and brackets.
+  const size_t name_end = text ? text->rfind(") ") : std::string::npos;
+  if (name_end == std::string::npos || name_end + 3 > text->size()) return std::nullopt;
+
+  std::array<uint64_t, 25> field{};  // numbered as in proc(5)
+  const char* cursor = text->c_str() + name_end + 3;
+  for (size_t i = 4; i < field.size(); ++i) {
+    char* end = nullptr;
+    field[i] = strtoull(cursor, &end, 10);
+    cursor = end;
+  }
+  constexpr uint64_t kExitingFlag = 0x4;
+  const size_t name_start = text->find('(') + 1;
+  return TaskStatus{.state = (*text)[name_end + 2],
+                    .parent = static_cast<pid_t>(field[4]),
+                    .exiting = (field[9] & kExitingFlag) != 0,
+                    .start_ticks = field[22],
+                    .cpu = ticks_to_nanos(field[14] + field[15]),
+                    .resident_bytes = field[24] * getpagesize(),
+                    .name = text->substr(name_start, name_end - name_start)};
+}
+
+Nanos ticks_to_nanos(uint64_t ticks) { return static_cast<Nanos>(ticks) * (kSecond / sysconf(_SC_CLK_TCK)); }
+
+uint64_t machine_id() {
+  struct stat pid_namespace {};
+  stat("/proc/self/ns/pid", &pid_namespace);
+  const std::string boot = read_file("/proc/sys/kernel/random/boot_id").value_or("");
+  return hash_of(std::string_view(boot), pid_namespace.st_ino);
+}
+
+Liveness liveness_of(const Identity& identity) {
+  if (identity.machine != machine_id()) return Liveness::kGone;
+  const auto status = task_status(identity.pid);
+  if (!status) {
+    // Failing to open /proc, for want of descriptors say, is no proof of death.
+    return access(fmt::format("/proc/{}", identity.pid).c_str(), F_OK) == 0 ? Liveness::kAlive
+                                                                            : Liveness::kGone;
+  }
+  if (status->start_ticks != identity.start_ticks || status->exiting || status->state == 'Z') {
+    return Liveness::kGone;
+  }
+  return status->state == 'T' || status->state == 't' ? Liveness::kStopped : Liveness::kAlive;
+}
+
+}  // namespace guard

@@ -1,0 +1,51 @@
+// The few facts about the machine and its processes that journals are stamped with and judged by.
+#pragma once
+
+#include <sys/types.h>
+
+#include <ctime>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "journal/snapshot.h"
+
+namespace guard {
+
+inline Nanos read_clock(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return time.tv_sec * kSecond + time.tv_nsec;
+}
+
+inline Nanos now() { return read_clock(CLOCK_BOOTTIME); }
+
+void sleep_for(Nanos duration);
+
+std::optional<std::string> read_file(const std::string& path, size_t limit = size_t{16} << 20);
+
+// Async-signal-safe. One write(2), unless the descriptor takes less.
+bool write_all(int descriptor, std::string_view bytes);
+
+// Sorted, without "." and "..". Empty if it cannot be read.
+std::vector<std::string> list_directory(const std::string& path);
+
+struct TaskStatus {
+  char state = '?';
+  pid_t parent = 0;
+  bool exiting = false;
+  uint64_t start_ticks = 0;
+  Nanos cpu = 0;
+  uint64_t resident_bytes = 0;
+  std::string name;
+};
+
+// Of a process, or of one of its threads if `tid` is given.
+std::optional<TaskStatus> task_status(pid_t pid, pid_t tid = 0);
+
+Nanos ticks_to_nanos(uint64_t ticks);
+uint64_t machine_id();
+Liveness liveness_of(const Identity& identity);
+
+}  // namespace guard

@@ -1,0 +1,104 @@
+#include "journal/writer.h"
+
+#include "journal/call_index.h"
+#include "journal/shared.h"
+
+namespace guard {
+namespace {
+
+// A call that may be hanging is the evidence, so a busy thread must not push it out of the ring.
+bool must_keep(const Call& slot) {
+  return shared::load(slot.serial) != 0 && shared::load(slot.state) == CallState::kPending &&
+         (!is_transfer(shared::load(slot.op)) || shared::load(slot.awaited) != 0);
+}
+
+uint64_t take_serial(Journal& journal) {
+  constexpr int kMostSkipped = 64;
+  uint64_t serial = 0;
+  for (int skipped = 0; skipped <= kMostSkipped; ++skipped) {
+    serial = shared::add(journal.counters.calls, 1);
+    if (!must_keep(journal.calls[serial % Journal::kCalls])) break;
+  }
+  return serial;
+}
+
+}  // namespace
+
+void write_call(Journal& journal, Group& group, Call& call) {
+  call.serial = take_serial(journal);
+  const uint32_t slot = call.serial % Journal::kCalls;
+  shared::publish(journal.calls[slot], call);
+  if (is_transfer(call.op)) {
+    shared::add(journal.counters.open_transfers, 1);
+  } else if (call.number >= shared::load(group.issued)) {
+    shared::store(group.issued, call.number + 1);
+  }
+  if (call.number == kUnnumbered) return;
+  const IndexKey key(call, group.rank);
+  shared::store(journal.index[key.position()], key.entry(slot), std::memory_order_seq_cst);
+}
+
+Call* find_call(Journal& journal, uint64_t serial) {
+  Call& slot = journal.calls[serial % Journal::kCalls];
+  return serial != 0 && shared::load(slot.serial) == serial ? &slot : nullptr;
+}
+
+void end_call(Journal& journal, uint64_t serial, CallState state, Nanos now) {
+  Call* call = find_call(journal, serial);
+  if (call == nullptr || shared::load(call->state) != CallState::kPending) return;
+  shared::store(call->ended, now);
+  shared::store(call->state, state);
+  if (is_transfer(call->op) && state != CallState::kUntracked) {
+    shared::add(journal.counters.open_transfers, ~uint64_t{0});
+  }
+}
+
+uint64_t write_splits(Journal& journal, std::span<const int64_t> elements) {
+  if (elements.size() > Journal::kSplits / 2) return 0;
+  const uint64_t end = shared::add(journal.counters.splits, elements.size());
+  uint64_t at = end - elements.size();
+  for (const int64_t count : elements) shared::store(journal.splits[at++ % Journal::kSplits], count);
+  return end;
+}
+
+Group* write_group(Journal& journal, Group group) {
+  Group* chosen = nullptr;
+  for (Group& slot : journal.groups) {
+    if (slot.serial == 0) {
+      chosen = &slot;
+      break;
+    }
+    if (slot.destroyed != 0 && (chosen == nullptr || slot.destroyed < chosen->destroyed)) chosen = &slot;
+  }
+  if (chosen == nullptr) return nullptr;
+  group.serial = chosen->serial + 1;
+  shared::publish(*chosen, group);
+  return chosen;
+}
+
+void begin_wait(ThreadSlot& slot, WaitKind kind, uint64_t subject, bool short_deadline, Nanos now) {
+  shared::store(slot.subject, subject);
+  shared::store(slot.kind, kind);
+  shared::store(slot.short_deadline, short_deadline ? 1 : 0);
+  shared::store(slot.since, now);
+}
+
+void end_wait(ThreadSlot& slot) { shared::store(slot.since, 0); }
+
+void stop_group(Journal& journal, uint64_t key, Nanos now) {
+  Verdicts& verdicts = journal.verdicts;
+  if (has_stopped(verdicts, key)) return;
+  shared::store(verdicts.time, now);
+  const uint64_t count = shared::add(verdicts.count, 1);
+  shared::store(verdicts.groups[(count - 1) % Verdicts::kCapacity], key);
+}
+
+bool has_stopped(const Verdicts& verdicts, uint64_t key) {
+  const uint64_t count = std::min<uint64_t>(shared::load(verdicts.count), Verdicts::kCapacity);
+  for (uint64_t i = 0; i < count; ++i) {
+    if (shared::load(verdicts.groups[i]) == key) return true;
+  }
+  return false;
+}
+
+}  // namespace guard

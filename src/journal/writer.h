@@ -1,0 +1,32 @@
+// Writes events into a journal. Nothing here allocates, blocks or calls the system.
+#pragma once
+
+#include <span>
+
+#include "journal/layout.h"
+
+namespace guard {
+
+// Gives the call its serial and makes it visible to peers. `group` is the record of call.group.
+// Of two ranks that write counterparts and then look at each other's index, at least one sees the other.
+void write_call(Journal& journal, Group& group, Call& call);
+
+// The record of a call, or null once the ring has reused its slot.
+Call* find_call(Journal& journal, uint64_t serial);
+
+void end_call(Journal& journal, uint64_t serial, CallState state, Nanos now);
+
+// Returns the value for Call::splits_end, which is zero if the splits are too many to keep.
+uint64_t write_splits(Journal& journal, std::span<const int64_t> elements);
+
+// Reuses the record of the group destroyed longest ago. Null if every record is in use.
+// The caller keeps other writers of groups out.
+Group* write_group(Journal& journal, Group group);
+
+void begin_wait(ThreadSlot& slot, WaitKind kind, uint64_t subject, bool short_deadline, Nanos now);
+void end_wait(ThreadSlot& slot);
+
+void stop_group(Journal& journal, uint64_t key, Nanos now);
+bool has_stopped(const Verdicts& verdicts, uint64_t key);
+
+}  // namespace guard
