@@ -40,3 +40,4 @@ function(guard_layer name)
 endfunction()
 
 guard_layer(journal fmt::fmt-header-only)
+guard_layer(checks guard_journal)

@@ -1,0 +1,140 @@
+#include "checks/activity.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <span>
+
+#include "checks/endings.h"
+#include "checks/places.h"
+#include "checks/roster.h"
+#include "checks/threads.h"
+#include "checks/words.h"
+
+namespace guard {
+namespace {
+
+const char* state_text(const ThreadSample& thread) {
+  if (thread.state == 'R' || thread.cpu_percent >= 50) return "running";
+  if (thread.state == 'D') return "waiting for a disk or a device";
+  if (thread.state == 'T' || thread.state == 't') return "stopped";
+  return thread.untimed_lock != 0 ? "blocked on a lock" : "sleeping";
+}
+
+// Native code can do these for minutes from a single Python line.
+bool looks_like_long_work(const Stack& stack) {
+  return std::ranges::any_of(stack, [](const Frame& frame) {
+    return std::ranges::any_of(
+        std::array{"save", "tokeniz", "encode", "checkpoint", "load", "compile"},
+        [&](const char* word) { return frame.function.find(word) != std::string::npos; });
+  });
+}
+
+Lines native_lines(const Process& process, StackId id) {
+  constexpr size_t kMostFrames = 8;
+  const Stack stack = process.stack(id);
+  Lines lines;
+  for (auto frame = stack.rbegin(); frame != stack.rend() && lines.size() < kMostFrames; ++frame) {
+    lines.push_back({fmt::format("      {} ({})", frame->function, frame->file)});
+    // From here outwards it is the interpreter, and the Python stack says it better.
+    if (frame->function.starts_with("_PyEval_EvalFrame")) break;
+  }
+  if (!lines.empty()) lines.insert(lines.begin(), {"    native stack:"});
+  return lines;
+}
+
+std::string thread_name(const Process& process, const ThreadSample& thread, const Stack& stack) {
+  if (thread.pid != process.identity.pid) {
+    const bool worker = has_frame(stack, "torch/utils/data/_utils/worker.py");
+    return fmt::format("its {} (pid {})", worker ? "DataLoader worker" : "child process", thread.pid);
+  }
+  return thread.tid == thread.pid ? fmt::format("rank {} ({})", process.rank(), process_text(process))
+                                  : fmt::format("its thread {}", thread.tid);
+}
+
+// Workers with nothing to do, and alike workers, would bury the one that matters.
+void add_threads(Activity& activity, const Process& process, std::span<const ThreadSample> threads) {
+  Value::List evidence;
+  std::vector<Stack> shown;
+  size_t left_out = 0;
+  for (const ThreadSample& thread : threads) {
+    const Stack stack = process.stack(thread.python);
+    evidence.emplace_back(Value::Object{{"pid", thread.pid},
+                                        {"tid", thread.tid},
+                                        {"state", state_text(thread)},
+                                        {"python_stack", stack_value(stack)},
+                                        {"native_stack", stack_value(process.stack(thread.native))}});
+    const bool is_main = thread.tid == process.identity.pid;
+    const ThreadKind kind = classify_thread(process, thread);
+    if (!is_main && (stack.empty() || kind == ThreadKind::kService || kind == ThreadKind::kMessenger))
+      continue;
+    const bool idle_worker = has_frame(stack, "torch/utils/data/_utils/worker.py") &&
+                             !has_frame(stack, "torch/utils/data/_utils/fetch.py") &&
+                             has_frame(stack, "multiprocessing/queues.py", "get");
+    if (idle_worker || std::ranges::count(shown, stack) != 0) {
+      ++left_out;
+      continue;
+    }
+    shown.push_back(stack);
+    append(activity.lines,
+           {{}, {fmt::format("  {} is {}:", thread_name(process, thread, stack), state_text(thread))}});
+    append(activity.lines, stack_lines(process, stack, "    "));
+    append(activity.lines, native_lines(process, thread.native));
+  }
+  if (left_out != 0) {
+    activity.lines.push_back(
+        {fmt::format("  ({} idle or at the same place)",
+                     counted(left_out, "more worker or thread is", "more workers or threads are"))});
+  }
+  activity.evidence.emplace_back("threads", evidence);
+}
+
+Activity describe_from_records(const Process& process) {
+  Activity activity;
+  activity.headline = process.liveness == Liveness::kAlive ? "does not answer" : ending_text(process);
+  activity.evidence = {{"rank", process.rank()}, {"state", ending_value(process).front().second}};
+  activity.lines = {
+      {}, {fmt::format("  rank {} ({}) {}", process.rank(), process_text(process), activity.headline), true}};
+  Stack last = process.calls.empty() ? Stack{} : process.stack(process.calls.back().stack);
+  if (last.empty() && !process.groups.empty()) last = process.stack(process.groups.back().stack);
+  if (!last.empty()) {
+    activity.lines.push_back({"  its last recorded stack:"});
+    append(activity.lines, stack_lines(process, last, "    "));
+  }
+  activity.evidence.emplace_back("last_stack", stack_value(last));
+  return activity;
+}
+
+}  // namespace
+
+Activity describe_activity(const Process& process, Nanos since) {
+  const Census& inspection = process.inspection;
+  if (process.liveness == Liveness::kStopped || inspection.count == 0 || inspection.taken < since) {
+    return describe_from_records(process);
+  }
+  const std::span threads(inspection.threads.data(), inspection.count);
+  const auto main = std::ranges::find(threads, process.identity.pid, &ThreadSample::tid);
+  const ThreadSample& thread = main != threads.end() ? *main : threads.front();
+  const Stack stack = process.stack(thread.python);
+
+  Activity activity;
+  activity.awaits_data = has_frame(stack, "torch/utils/data/dataloader.py", "_try_get_data");
+  // A loop that spins or polls also uses CPU, so CPU alone is not progress.
+  constexpr int kBusyPercent = 20;
+  const bool moves = std::ranges::any_of(threads, [&](const ThreadSample& sample) {
+    return sample.cpu_percent >= kBusyPercent && sample.moved != 0;
+  });
+  const bool computes = inspection.cpu_percent >= kBusyPercent && looks_like_long_work(stack);
+  activity.visibly_busy = moves || computes || inspection.doing_io != 0;
+  const char* state = activity.awaits_data ? "waiting for its DataLoader" : state_text(thread);
+  activity.headline =
+      fmt::format("is {} at {}", activity.visibly_busy ? "busy" : state, place_text(process, stack));
+  activity.evidence = {{"rank", process.rank()},
+                       {"state", state_text(thread)},
+                       {"busy", activity.visibly_busy},
+                       {"cpu_percent", inspection.cpu_percent}};
+  add_threads(activity, process, threads);
+  return activity;
+}
+
+}  // namespace guard

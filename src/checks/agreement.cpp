@@ -1,0 +1,67 @@
+#include "checks/agreement.h"
+
+#include "journal/dtype.h"
+
+namespace guard {
+namespace {
+
+struct Payload {
+  int64_t elements;
+  uint8_t dtype;
+};
+
+enum class Fit { kExact, kBufferMayBeLonger };
+
+// Raw bytes may stand for any type where they are only moved, as when a checkpoint is broadcast.
+Difference compare_payloads(Payload sent, Payload buffer, bool reduced, Fit fit) {
+  if (sent.elements == 0 && (buffer.elements == 0 || fit == Fit::kBufferMayBeLonger))
+    return Difference::kNone;
+  const auto fits = [&](uint64_t sent_size, uint64_t buffer_size) {
+    return fit == Fit::kExact ? sent_size == buffer_size : sent_size <= buffer_size;
+  };
+  if (sent.dtype == buffer.dtype) {
+    return fits(sent.elements, buffer.elements) ? Difference::kNone : Difference::kSize;
+  }
+  if (sent.elements == 0 || buffer.elements == 0) return Difference::kSize;
+  if (reduced || (sent.dtype != kUint8 && buffer.dtype != kUint8)) return Difference::kDtype;
+  if (dtype_of(sent.dtype).bytes == 0 || dtype_of(buffer.dtype).bytes == 0) return Difference::kNone;
+  return fits(bytes_of(sent.elements, sent.dtype), bytes_of(buffer.elements, buffer.dtype))
+             ? Difference::kNone
+             : Difference::kDtype;
+}
+
+Payload payload_of(const Call& call) { return {call.tensor.numel, call.tensor.dtype}; }
+
+}  // namespace
+
+Difference compare_exchange(const Side& sender, const Side& receiver) {
+  if (sender.splits.empty() || receiver.splits.size() != sender.splits.size()) return Difference::kNone;
+  const size_t size = sender.splits.size() / 2;
+  const Difference difference =
+      compare_payloads({sender.splits[receiver.rank], sender.call.tensor.dtype},
+                       {receiver.splits[size + sender.rank], receiver.call.tensor.dtype}, false, Fit::kExact);
+  return difference == Difference::kSize ? Difference::kSplits : difference;
+}
+
+Difference compare_calls(const Side& a, const Side& b) {
+  if (is_transfer(a.call.op) && is_transfer(b.call.op)) {
+    const bool a_sends = a.call.op == Op::kSend;
+    return compare_payloads(payload_of(a_sends ? a.call : b.call), payload_of(a_sends ? b.call : a.call),
+                            false, Fit::kBufferMayBeLonger);
+  }
+  if (a.call.op != b.call.op) return Difference::kOperation;
+  if (a.call.peer != b.call.peer) return Difference::kRoot;
+  if (a.call.tensor.present == 0 || b.call.tensor.present == 0) return Difference::kNone;
+  if (a.call.op == Op::kAllToAll) {
+    const Difference forward = compare_exchange(a, b);
+    return forward != Difference::kNone ? forward : compare_exchange(b, a);
+  }
+  if (a.call.tensor.sparse != b.call.tensor.sparse) return Difference::kLayout;
+  const Difference difference =
+      compare_payloads(payload_of(a.call), payload_of(b.call), a.call.reduction != kNoReduction, Fit::kExact);
+  if (difference != Difference::kNone) return difference;
+  return a.call.reduction != b.call.reduction && a.call.tensor.numel != 0 ? Difference::kReduction
+                                                                          : Difference::kNone;
+}
+
+}  // namespace guard

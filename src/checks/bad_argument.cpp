@@ -1,0 +1,272 @@
+#include "checks/bad_argument.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "checks/endings.h"
+#include "checks/places.h"
+#include "checks/words.h"
+#include "journal/hash.h"
+#include "journal/shared.h"
+
+namespace guard {
+namespace {
+
+// The shortest text that reads back as the same number of the tensor's own type.
+std::string number_text(const Fault& fault, RawNumber raw) {
+  if (fault.is_real == 0) return std::to_string(raw);
+  const auto real = std::bit_cast<double>(raw);
+  if (std::isnan(real)) return "NaN";
+  const auto narrow = static_cast<float>(real);
+  return narrow == real ? fmt::format("{}", narrow) : fmt::format("{}", real);
+}
+
+// JSON has no NaN or infinity, so those are strings.
+Value number_value(const Fault& fault, RawNumber raw) {
+  if (fault.is_real == 0) return raw;
+  const std::string text = number_text(fault, raw);
+  return std::isfinite(std::bit_cast<double>(raw)) ? Value(strtod(text.c_str(), nullptr)) : Value(text);
+}
+
+std::vector<int64_t> position_in(const TensorInfo& tensor, int64_t flat) {
+  if (tensor.dims > TensorInfo::kMaxDims) return {flat};
+  std::vector<int64_t> position = shape_of(tensor);
+  for (auto index = position.rbegin(); index != position.rend(); ++index) {
+    const int64_t size = std::max<int64_t>(*index, 1);
+    *index = flat % size;
+    flat /= size;
+  }
+  return position;
+}
+
+const char* noun_of(const Fault& fault) {
+  if (fault.rule == FaultRule::kOffsetOrder) return "offset";
+  if (fault.rule == FaultRule::kNegativeRepeat) return "repeat";
+  switch (fault.role) {
+    case FaultRole::kClassLabel:
+      return "label";
+    case FaultRole::kTokenId:
+      return fault.counts_upwards != 0 ? "position" : "id";
+    case FaultRole::kPrediction:
+      return "input";
+    case FaultRole::kTarget:
+      return "target";
+    case FaultRole::kProbability:
+      return "probability";
+    default:
+      return "index";
+  }
+}
+
+bool names_an_element(FaultRule rule) {
+  return rule != FaultRule::kCompiledIndexRange && rule != FaultRule::kMaskCount &&
+         rule != FaultRule::kRepeatSum && rule != FaultRule::kOutputBuffer && rule != FaultRule::kAssertion;
+}
+
+bool has_range(FaultRule rule) {
+  return rule == FaultRule::kIndexRange || rule == FaultRule::kCompiledIndexRange ||
+         rule == FaultRule::kOffsetOrder || rule == FaultRule::kUnitInterval;
+}
+
+std::string summarise(const Fault& fault) {
+  const std::string op = shared::text(fault.op);
+  const std::string value = number_text(fault, fault.value);
+  const std::string range = fault.max < fault.min ? "which has nothing to index"
+                                                  : fmt::format("which takes {} to {}", fault.min, fault.max);
+  switch (fault.rule) {
+    case FaultRule::kCompiledIndexRange:
+      return fmt::format("an index is out of range in compiled code, {}", range);
+    case FaultRule::kWeight:
+      return fmt::format("probability {} is not valid for {}, which takes finite values from 0", value, op);
+    case FaultRule::kWeightSum:
+      return fmt::format("a row of probabilities sums to 0, so {} has nothing to choose", op);
+    case FaultRule::kMaskCount:
+      return fmt::format("the mask of {} selects {} elements, and the source has {}", op, value, fault.max);
+    case FaultRule::kAssertion:
+      return fmt::format("the condition of {} is false", op);
+    case FaultRule::kNegativeRepeat:
+      return fmt::format("repeat {} is negative, which {} does not take", value, op);
+    case FaultRule::kRepeatSum:
+      return fmt::format("the repeats of {} sum to {}, and output_size is {}", op, value, fault.max);
+    case FaultRule::kOutputBuffer:
+      return fmt::format("the output of {} is {}, which does not fit {} from each of {} ranks", op,
+                         tensor_text(fault.other), tensor_text(fault.subject), fault.count);
+    default:
+      return fmt::format("{} {} is out of range for {}, {}", noun_of(fault), value, op, range);
+  }
+}
+
+std::string window_text(const Fault& fault) {
+  std::vector<std::string> values;
+  for (int i = 0; i < std::min<int>(fault.window_size, Fault::kWindow); ++i) {
+    const std::string text = number_text(fault, fault.window[i]);
+    values.push_back(fault.window_start + i == fault.flat_position ? ">>" + text + "<<" : text);
+  }
+  return fmt::format("{}{}{}", fault.window_start > 0 ? "... " : "", fmt::join(values, " "),
+                     fault.window_start + fault.window_size < fault.subject.numel ? " ..." : "");
+}
+
+std::string other_text(const Fault& fault) {
+  const std::string tensor = tensor_text(fault.other);
+  if (fault.rule != FaultRule::kIndexRange) return tensor;
+  if (fault.role == FaultRole::kClassLabel)
+    return fmt::format("{}: {}", tensor, counted(fault.max + 1, "class", "classes"));
+  if (fault.role == FaultRole::kTokenId) return fmt::format("{}: {}", tensor, counted(fault.max + 1, "row"));
+  return fault.dim >= 0 ? fmt::format("{}, dimension {}", tensor, fault.dim) : tensor;
+}
+
+Lines detail_lines(const Fault& fault) {
+  std::vector<Row> rows;
+  if (fault.subject.present != 0) rows.push_back({{"tensor", tensor_text(fault.subject)}});
+  if (names_an_element(fault.rule)) {
+    const std::vector<int64_t> position = position_in(fault.subject, fault.flat_position);
+    rows.push_back({{"first bad",
+                     fmt::format("{} at position {}", number_text(fault, fault.value), list_text(position))},
+                    true});
+    if (fault.unflattened.present != 0) {
+      const std::vector<int64_t> before = position_in(fault.unflattened, fault.flat_position);
+      rows.push_back(
+          {{"batch row", fmt::format("{}: position {} of {} before it was flattened", before.front(),
+                                     list_text(before), tensor_text(fault.unflattened))}});
+    }
+    std::string count = fmt::format("{} of {}", fault.count, fault.subject.numel);
+    if (position.size() > 1 && fault.row_count > 1 && fault.row_count == shape_of(fault.subject).back()) {
+      count +=
+          fmt::format(", including all of row {}", fmt::join(position.begin(), position.end() - 1, ", "));
+    }
+    rows.push_back({{"how many", count}});
+    rows.push_back({{"around it", window_text(fault)}});
+    if (fault.nan_count < fault.subject.numel) {
+      rows.push_back(
+          {{"values",
+            fmt::format("{} to {}{}", number_text(fault, fault.smallest), number_text(fault, fault.largest),
+                        fault.nan_count != 0 ? fmt::format(", and {} NaN", fault.nan_count) : "")}});
+    }
+  }
+  if (has_range(fault.rule) && fault.min <= fault.max) {
+    rows.push_back({{"legal", fmt::format("{} to {}{}", fault.min, fault.max,
+                                          fault.has_ignore_index != 0
+                                              ? fmt::format(", or ignore_index {}", fault.ignore_index)
+                                              : "")}});
+  }
+  if (fault.other.present != 0) {
+    const char* name = fault.role == FaultRole::kTokenId ? "table" : "used with";
+    rows.push_back({{fault.rule == FaultRule::kOutputBuffer ? "output" : name, other_text(fault)}});
+  }
+  return table(rows);
+}
+
+Value::Object evidence_of(const Fault& fault, const Stack& stack) {
+  const bool element = names_an_element(fault.rule);
+  const auto known = [](bool is_known, const Value& value) { return is_known ? value : Value(); };
+  const bool has_value =
+      fault.rule != FaultRule::kCompiledIndexRange && fault.rule != FaultRule::kOutputBuffer;
+  const bool has_max =
+      has_range(fault.rule) || fault.rule == FaultRule::kMaskCount || fault.rule == FaultRule::kRepeatSum;
+  Value::List window;
+  for (int i = 0; i < std::min<int>(fault.window_size, Fault::kWindow); ++i) {
+    window.push_back(number_value(fault, fault.window[i]));
+  }
+  return {{"op", shared::text(fault.op)},
+          {"value", known(has_value, number_value(fault, fault.value))},
+          {"position", element ? position_in(fault.subject, fault.flat_position) : std::vector<int64_t>{}},
+          {"count", known(has_value, fault.count)},
+          {"min",
+           known(fault.rule != FaultRule::kAssertion && fault.rule != FaultRule::kOutputBuffer, fault.min)},
+          {"max", known(has_max, fault.max)},
+          {"ignore_index", known(fault.has_ignore_index != 0, fault.ignore_index)},
+          {"tensor", tensor_value(fault.subject)},
+          {"other", tensor_value(fault.other)},
+          {"batch_position",
+           known(fault.unflattened.present != 0, position_in(fault.unflattened, fault.flat_position))},
+          {"around", window},
+          {"call_number", known(fault.site_count != 0, fault.site_count)},
+          {"stack", stack_value(stack)}};
+}
+
+std::string_view check_of(FaultRule rule) {
+  if (rule == FaultRule::kOutputBuffer) return check::kMismatch;
+  const bool index = rule == FaultRule::kIndexRange || rule == FaultRule::kCompiledIndexRange ||
+                     rule == FaultRule::kOffsetOrder;
+  return index ? check::kBadIndex : check::kBadValue;
+}
+
+const Process* failed_process(const Job& job, const Process& process) {
+  if (has_failed(process) &&
+      !(process.identity.role == Role::kHelper && process.ending.kind == EndKind::kSignal)) {
+    return &process;
+  }
+  if (process.identity.role != Role::kHelper) return nullptr;
+  const auto owner = std::ranges::find_if(job.processes, [&](const Process& other) {
+    return other.identity.pid == process.identity.owner_pid && has_failed(other);
+  });
+  return owner == job.processes.end() ? nullptr : &*owner;
+}
+
+}  // namespace
+
+Finding describe_fault(const Process& process, const Fault& fault, const Process& failed) {
+  const Stack stack = process.stack(fault.stack);
+  Finding finding{.check = std::string(check_of(fault.rule)), .summary = summarise(fault)};
+  finding.culprits = {std::max(failed.rank(), 0)};
+  finding.time = fault.time;
+  finding.key = hash_of(check_of(fault.rule), static_cast<int>(fault.rule));
+  for (const Frame& frame : stack)
+    finding.key = hash_of(finding.key, std::string_view(frame.file), frame.line);
+
+  std::string heading = shared::text(fault.op);
+  if (fault.site_count != 0)
+    heading += fmt::format(", the {} call from this line", ordinal(fault.site_count));
+  if (&process != &failed) heading += fmt::format(", in worker process {}", process.identity.pid);
+  if (failed.identity.world_size > 1) heading += fmt::format(", on rank {}", failed.rank());
+  finding.lines = {{"  " + heading}, {}};
+  append(finding.lines, detail_lines(fault));
+  finding.lines.emplace_back();
+  append(finding.lines, place_lines(process, stack));
+
+  const Stack raised = failed.stack(failed.ending.exception_stack);
+  const bool uncaught = &process != &failed
+                            ? has_frame(raised, "torch/_utils.py", "reraise")
+                            : !stack.empty() && !raised.empty() && raised.back() == stack.back();
+  if (!uncaught && ended_at(failed) != 0) {
+    const bool trained_on = process.counters.backward_passes > fault.backward_passes;
+    if (trained_on || ended_at(failed) - fault.time > 10 * kSecond) finding.severity = Severity::kWarning;
+    append(finding.lines, {{},
+                           {fmt::format("  The program caught PyTorch's error, and {} later it {}.",
+                                        duration_text(ended_at(failed) - fault.time), ending_text(failed))},
+                           {"  The two may be unrelated."}});
+  }
+  finding.help = advise_on_fault(fault);
+  finding.evidence = evidence_of(fault, stack);
+  return finding;
+}
+
+std::vector<Finding> check_bad_arguments(const Job& job) {
+  std::vector<Finding> findings;
+  for (const Process& process : job.processes) {
+    const Process* failed = process.fault ? failed_process(job, process) : nullptr;
+    if (failed != nullptr) findings.push_back(describe_fault(process, *process.fault, *failed));
+  }
+  std::ranges::stable_sort(findings, {}, &Finding::time);
+  // Ranks that fail at one line have one cause. The first stands for them all.
+  std::vector<Finding> merged;
+  for (const Finding& finding : findings) {
+    const auto same = std::ranges::find(merged, finding.key, &Finding::key);
+    if (same == merged.end()) {
+      merged.push_back(finding);
+    } else if (std::ranges::count(same->culprits, finding.culprits.front()) == 0) {
+      same->culprits.push_back(finding.culprits.front());
+    }
+  }
+  for (Finding& finding : merged) {
+    std::ranges::sort(finding.culprits);
+    if (finding.culprits.size() > 1)
+      finding.lines.front().text += fmt::format(" ({} failed here)", ranks_text(finding.culprits));
+  }
+  return merged;
+}
+
+}  // namespace guard

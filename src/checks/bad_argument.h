@@ -1,0 +1,16 @@
+// An index, label or value that PyTorch rejected, in a job that then failed.
+#pragma once
+
+#include "checks/finding.h"
+#include "journal/snapshot.h"
+
+namespace guard {
+
+std::vector<Finding> check_bad_arguments(const Job& job);
+
+// `failed` is the process that ended badly: the one with the fault, or the one that started it.
+Finding describe_fault(const Process& process, const Fault& fault, const Process& failed);
+
+std::vector<std::string> advise_on_fault(const Fault& fault);
+
+}  // namespace guard

@@ -1,0 +1,60 @@
+#include "checks/checks.h"
+
+#include <algorithm>
+
+#include "checks/bad_argument.h"
+#include "checks/deadlock.h"
+#include "checks/mismatch.h"
+#include "checks/rank_lost.h"
+#include "checks/stall.h"
+
+namespace guard {
+namespace {
+
+bool is_error(const Finding& finding) { return finding.severity == Severity::kError; }
+
+// A rank that died of a bad label is lost too. The label is the report, and the ranks left waiting are
+// still ended.
+void add_rank_lost(std::vector<Finding>& findings, Finding lost) {
+  const auto cause = std::ranges::find_if(findings, [&](const Finding& finding) {
+    return is_error(finding) &&
+           (finding.check == check::kMismatch ||
+            std::ranges::find_first_of(finding.culprits, lost.culprits) != finding.culprits.end());
+  });
+  if (cause == findings.end()) {
+    findings.push_back(std::move(lost));
+  } else {
+    cause->broken_groups.insert(cause->broken_groups.end(), lost.broken_groups.begin(),
+                                lost.broken_groups.end());
+  }
+}
+
+}  // namespace
+
+void sort_findings(std::vector<Finding>& findings) {
+  std::ranges::stable_sort(findings, {}, [](const Finding& finding) {
+    return std::tuple(!is_error(finding), finding.cleared_after != 0, finding.time);
+  });
+}
+
+std::vector<Finding> run_checks(const Job& job) {
+  const Roster roster(job);
+  const std::vector<Wait> waits = find_waits(roster);
+  std::vector<Finding> findings = check_bad_arguments(job);
+  const std::vector<Mismatch> mismatches = find_mismatches(roster);
+  for (const Mismatch& mismatch : mismatches) findings.push_back(describe_mismatch(mismatch));
+
+  const bool has_verdict =
+      std::ranges::any_of(job.processes, [](const Process& process) { return process.verdicts.count != 0; });
+  const auto timeout = mismatches.empty() && !has_verdict ? check_timeout(roster) : std::nullopt;
+  if (auto deadlock = check_deadlock(roster, waits); deadlock && mismatches.empty())
+    findings.push_back(*deadlock);
+  if (auto lost = check_rank_lost(roster, waits)) add_rank_lost(findings, std::move(*lost));
+  if (std::ranges::none_of(findings, is_error)) {
+    if (auto stall = timeout ? timeout : check_stall(roster, waits)) findings.push_back(std::move(*stall));
+  }
+  sort_findings(findings);
+  return findings;
+}
+
+}  // namespace guard

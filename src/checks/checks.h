@@ -1,0 +1,14 @@
+// Every check, over one snapshot. Pure: the running job and `guard report` reach the same conclusions.
+#pragma once
+
+#include "checks/finding.h"
+#include "journal/snapshot.h"
+
+namespace guard {
+
+// Root cause first, without what only follows from it.
+std::vector<Finding> run_checks(const Job& job);
+
+void sort_findings(std::vector<Finding>& findings);
+
+}  // namespace guard

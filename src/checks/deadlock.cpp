@@ -1,0 +1,138 @@
+#include "checks/deadlock.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "checks/places.h"
+#include "checks/threads.h"
+#include "checks/words.h"
+#include "journal/dtype.h"
+#include "journal/hash.h"
+
+namespace guard {
+namespace {
+
+using Stuck = std::set<const Process*>;
+
+bool is_at_rest(const Process& process, const std::vector<Wait>& waits, Nanos now) {
+  Nanos last_change = 0;
+  for (const Wait& wait : waits) {
+    if (wait.process != &process || wait.slot.tid == 0) continue;
+    if (wait.slot.short_deadline != 0) return false;
+    last_change = std::max(last_change, wait.since());
+  }
+  if (last_change == 0 || process.liveness != Liveness::kAlive) return false;
+  for (const Call& call : process.calls) last_change = std::max({last_change, call.issued, call.ended});
+  const Census& census = process.census;
+  return now - last_change >= kSettleTime && now - census.taken < kSecond && census.quiet_since != 0 &&
+         now - census.quiet_since >= kSettleTime / 2 && !has_free_thread(process);
+}
+
+bool can_be_met(const Need& need, const Stuck& stuck) {
+  const auto moves = [&](const Process* process) { return !stuck.contains(process); };
+  if (need.is_met()) return true;
+  return need.any_may_suffice ? !need.unobserved.empty() || std::ranges::any_of(need.processes, moves)
+                              : std::ranges::all_of(need.processes, moves);
+}
+
+// A pending collective counts even if no thread waits for it: its future's callback can make new calls.
+std::vector<Need> ways_forward(const Roster& roster, const Process& process, const std::vector<Wait>& waits) {
+  std::vector<Need> needs;
+  for (const Wait& wait : waits) {
+    if (wait.process == &process) needs.push_back(wait.need);
+  }
+  for (const Call& call : process.calls) {
+    if (call.state == CallState::kUntracked && !is_transfer(call.op)) needs.emplace_back();
+    if (call.state == CallState::kPending && !is_transfer(call.op))
+      needs.push_back(need_of(roster, process, call));
+  }
+  return needs;
+}
+
+Stuck find_stuck(const Roster& roster, const std::vector<Wait>& waits) {
+  Stuck stuck;
+  std::map<const Process*, std::vector<Need>> needs;
+  for (const Process& process : roster.job().processes) {
+    if (!is_at_rest(process, waits, roster.job().now)) continue;
+    stuck.insert(&process);
+    needs[&process] = ways_forward(roster, process, waits);
+  }
+  for (bool changed = true; changed;) {
+    changed = false;
+    for (const auto& [process, ways] : needs) {
+      const bool moves = std::ranges::any_of(ways, [&](const Need& need) { return can_be_met(need, stuck); });
+      if (moves && stuck.erase(process) != 0) changed = true;
+    }
+  }
+  return stuck;
+}
+
+// The ranks that are away from the one collective where most ranks wait.
+std::vector<int> find_strays(const std::vector<const Wait*>& waits) {
+  const std::vector<int> everyone = waiting_ranks(waits);
+  for (const Wait* wait : waits) {
+    if (wait->view == nullptr || (wait->call != nullptr && is_transfer(wait->call->op))) continue;
+    std::vector<int> absent = wait->need.ranks();
+    const bool most_are_here = absent.size() * 2 < wait->view->members.size() &&
+                               (wait->view->members.size() - absent.size()) * 2 > everyone.size();
+    if (most_are_here) return absent;
+  }
+  return {};
+}
+
+std::string advise(const std::vector<const Wait*>& waits) {
+  const auto all_in = [&](Op op) {
+    return std::ranges::all_of(
+        waits, [&](const Wait* wait) { return wait->call != nullptr && wait->call->op == op; });
+  };
+  const auto in_transfer = [](const Wait* wait) {
+    return wait->call != nullptr && is_transfer(wait->call->op);
+  };
+  if (all_in(Op::kSend)) {
+    return "send waits until the peer receives, and every rank sends first. Use isend and irecv or "
+           "batch_isend_irecv, or let every second rank receive first.";
+  }
+  if (all_in(Op::kRecv)) return "every rank receives first, so none sends. Let one send first, or use irecv.";
+  if (std::ranges::any_of(waits, [](const Wait* wait) { return wait->call == nullptr; })) {
+    return "every rank must call new_group, in the same order, even for groups that it is not in.";
+  }
+  if (std::ranges::any_of(waits, in_transfer)) {
+    return "a send pairs only with a receive that names the sender and has the same tag and group. Check "
+           "those, "
+           "and that the ranks make their calls in the same order.";
+  }
+  return "the ranks wait on different groups. Ranks that share groups must call them in the same order, and "
+         "with the same group= argument.";
+}
+
+}  // namespace
+
+std::optional<Finding> check_deadlock(const Roster& roster, const std::vector<Wait>& waits) {
+  const Stuck stuck = find_stuck(roster, waits);
+  if (stuck.empty()) return std::nullopt;
+  Finding finding{.check = std::string(check::kDeadlock), .key = hash_of(check::kDeadlock)};
+  std::vector<const Wait*> involved;
+  for (const Wait& wait : waits) {
+    if (!stuck.contains(wait.process)) continue;
+    involved.push_back(&wait);
+    finding.time = std::max(finding.time, wait.slot.since);
+    finding.broken_groups.push_back(wait.group_key());
+  }
+  finding.culprits = find_strays(involved);
+  finding.summary =
+      fmt::format("{} wait for each other, and none can go on", ranks_text(waiting_ranks(involved)));
+  finding.lines = {{}};
+  append(finding.lines, wait_lines(involved));
+  finding.lines.emplace_back();
+  finding.lines.push_back({finding.culprits.empty() ? "  No one rank is to blame."
+                                                    : fmt::format("  {} not where most ranks are.",
+                                                                  ranks_do(finding.culprits, "is", "are")),
+                           !finding.culprits.empty()});
+  finding.help = {advise(involved)};
+  finding.evidence = {{"waits", waits_value(involved, roster.job().now)}};
+  return finding;
+}
+
+}  // namespace guard

@@ -1,0 +1,95 @@
+#include "checks/endings.h"
+
+#include <fmt/format.h>
+
+#include <csignal>
+
+#include "checks/words.h"
+#include "journal/shared.h"
+
+namespace guard {
+
+Nanos ended_at(const Process& process) {
+  if (process.ending.exception_time != 0) return process.ending.exception_time;
+  if (process.ending.kind != EndKind::kNone) return process.ending.time;
+  return process.liveness == Liveness::kGone ? process.last_seen() : 0;
+}
+
+bool got_signal(const Process& process, int signal) {
+  return process.ending.kind == EndKind::kSignal && process.ending.code == signal;
+}
+
+bool was_interrupted(const Process& process) {
+  return got_signal(process, SIGINT) ||
+         shared::text(process.ending.exception).starts_with("KeyboardInterrupt");
+}
+
+bool has_failed(const Process& process) {
+  const Ending& ending = process.ending;
+  if (was_interrupted(process)) return false;
+  // An interactive prompt outlives its uncaught exceptions and may still exit cleanly.
+  if (ending.kind == EndKind::kExit) return ending.code != 0;
+  return ending.exception_time != 0 || ending.kind != EndKind::kNone;
+}
+
+bool has_vanished(const Process& process) {
+  return process.liveness == Liveness::kGone && process.ending.kind == EndKind::kNone &&
+         process.ending.exception_time == 0;
+}
+
+const Call* fatal_call(const Process& process) {
+  const Call* first = nullptr;
+  for (const Call& call : process.calls) {
+    if (call.state == CallState::kFailed && first == nullptr) first = &call;
+    if (call.state == CallState::kFinished && first != nullptr && call.issued > first->ended) first = nullptr;
+  }
+  return first;
+}
+
+std::string ending_text(const Process& process) {
+  const Ending& ending = process.ending;
+  if (ending.exception_time != 0) {
+    const std::string exception = shared::text(ending.exception);
+    return "raised " + exception.substr(0, exception.find('\n'));
+  }
+  switch (ending.kind) {
+    case EndKind::kExit:
+      return fmt::format("exited with status {}", ending.code);
+    case EndKind::kSignal:
+      return fmt::format("was ended by {}{}", signal_text(ending.code),
+                         ending.sender > 0 && ending.sender != process.identity.pid
+                             ? fmt::format(" from pid {}", ending.sender)
+                             : "");
+    case EndKind::kEndedByGuard:
+      return "was ended by libguard";
+    default:
+      break;
+  }
+  if (process.liveness == Liveness::kGone) return "was killed without warning (SIGKILL)";
+  return process.liveness == Liveness::kStopped ? "is stopped" : "is running";
+}
+
+std::string memory_text(const Process& process) {
+  const Vitals& vitals = process.vitals;
+  if (vitals.resident_bytes == 0) return "its memory use was not observed";
+  std::string text = fmt::format("its last memory use was {}", bytes_text(vitals.resident_bytes));
+  if (vitals.limit_bytes == 0) return text;
+  return fmt::format("{}; the limit is {}, of which all processes used {}", text,
+                     bytes_text(vitals.limit_bytes), bytes_text(vitals.shared_used_bytes));
+}
+
+Value::Object ending_value(const Process& process) {
+  const Ending& ending = process.ending;
+  const auto known = [](bool is_known, const Value& value) { return is_known ? value : Value(); };
+  const char* state = process.liveness == Liveness::kStopped ? "stopped" : "running";
+  if (ended_at(process) != 0) state = has_vanished(process) ? "killed" : "ended";
+  return {{"state", state},
+          {"exception", known(ending.exception_time != 0, shared::text(ending.exception))},
+          {"exit_status",
+           known(ending.kind == EndKind::kExit || ending.kind == EndKind::kEndedByGuard, ending.code)},
+          {"signal", known(ending.kind == EndKind::kSignal, ending.code)},
+          {"resident_bytes", known(process.vitals.resident_bytes != 0, process.vitals.resident_bytes)},
+          {"limit_bytes", known(process.vitals.limit_bytes != 0, process.vitals.limit_bytes)}};
+}
+
+}  // namespace guard

@@ -1,0 +1,27 @@
+// How and when a process ended, as far as its journal tells.
+#pragma once
+
+#include "checks/finding.h"
+#include "journal/snapshot.h"
+
+namespace guard {
+
+// When it stopped running the program, or zero if it still runs it.
+Nanos ended_at(const Process& process);
+
+// It recorded an uncaught exception, a fatal signal or a non-zero exit status. Ctrl-C is not a failure.
+bool has_failed(const Process& process);
+bool was_interrupted(const Process& process);
+bool got_signal(const Process& process, int signal);
+
+// Gone with no record of its end, which only SIGKILL and the like can cause.
+bool has_vanished(const Process& process);
+
+// The first of the failed calls that it ended on, or null if a later call went through.
+const Call* fatal_call(const Process& process);
+
+std::string ending_text(const Process& process);  // "exited with status 3"
+std::string memory_text(const Process& process);
+Value::Object ending_value(const Process& process);
+
+}  // namespace guard

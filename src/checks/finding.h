@@ -1,0 +1,75 @@
+// What a check concludes. A finding is a plain value: it can be printed, saved and read back.
+#pragma once
+
+#include <concepts>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "journal/events.h"
+
+namespace guard {
+
+// A tree of the things that JSON can hold.
+struct Value {
+  using List = std::vector<Value>;
+  using Object = std::vector<std::pair<std::string, Value>>;
+
+  Value() = default;
+  Value(bool value) : data(value) {}
+  Value(std::integral auto value) : data(static_cast<int64_t>(value)) {}
+  Value(double value) : data(value) {}
+  Value(const char* value) : data(std::string(value)) {}
+  Value(std::string value) : data(std::move(value)) {}
+  Value(List value) : data(std::move(value)) {}
+  Value(Object value) : data(std::move(value)) {}
+  template <std::integral T>
+  Value(const std::vector<T>& values) : data(List(values.begin(), values.end())) {}
+
+  std::variant<std::monostate, bool, int64_t, double, std::string, List, Object> data;
+};
+
+namespace check {
+constexpr std::string_view kMismatch = "collective-mismatch";
+constexpr std::string_view kDeadlock = "deadlock";
+constexpr std::string_view kRankLost = "rank-lost";
+constexpr std::string_view kStall = "stall";
+constexpr std::string_view kBadIndex = "bad-index";
+constexpr std::string_view kBadValue = "bad-value";
+}  // namespace check
+
+enum class Severity { kWarning, kError };
+
+struct Line {
+  std::string text;
+  bool marked = false;  // it shows what is wrong
+  // If set, `text` is only an indent, and the report adds the text of this line of the program.
+  std::string source_file;
+  int source_line = 0;
+};
+
+using Lines = std::vector<Line>;
+
+inline void append(Lines& lines, const Lines& more) { lines.insert(lines.end(), more.begin(), more.end()); }
+
+struct Finding {
+  std::string check;
+  Severity severity = Severity::kError;
+  std::string summary;
+  std::vector<int> culprits;  // global ranks; empty if no rank is more to blame than another
+  Value::Object evidence;
+  Lines lines;
+  std::vector<std::string> help;
+  uint64_t key = 0;  // equal whenever, and by whichever process, the same fault is found
+  Nanos time = 0;    // when the fault began
+  bool brief = false;
+  Nanos cleared_after = 0;  // a stall that has ended: how long it lasted
+
+  // The rest guides a running job and is not saved.
+  bool provisional = false;             // ranks that have yet to arrive or to end may change the blame
+  std::vector<uint64_t> broken_groups;  // proved unable to go on
+};
+
+}  // namespace guard

@@ -1,0 +1,32 @@
+// Calls that should pair up and do not.
+#pragma once
+
+#include "checks/agreement.h"
+#include "checks/roster.h"
+
+namespace guard {
+
+struct Entrant {
+  const Process* process;
+  const Call* call;
+  int rank;  // in the group
+  std::vector<int64_t> splits;
+
+  Side side() const { return {*call, rank, splits}; }
+};
+
+struct Mismatch {
+  const GroupView* view;
+  std::vector<Entrant> entrants;
+  Difference difference = Difference::kNone;
+};
+
+// The first mismatch of each group. Later ones only follow from it.
+std::vector<Mismatch> find_mismatches(const Roster& roster);
+
+// Global ranks. Empty unless the others agree among themselves and are most of the group.
+std::vector<int> find_odd_ranks(const Mismatch& mismatch);
+
+Finding describe_mismatch(const Mismatch& mismatch);
+
+}  // namespace guard

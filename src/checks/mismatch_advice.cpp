@@ -1,0 +1,120 @@
+#include "checks/mismatch_advice.h"
+
+#include <algorithm>
+
+#include "journal/dtype.h"
+
+namespace guard {
+namespace {
+
+constexpr std::string_view kDdpFile = "torch/nn/parallel/distributed.py";
+
+bool is_fsdp(const Stack& stack) {
+  return std::ranges::any_of(stack, [](const Frame& frame) {
+    return frame.file.find("torch/distributed/fsdp/") != std::string::npos;
+  });
+}
+
+bool some_but_not_all(const Mismatch& mismatch, bool (*holds)(const Call&, const Stack&)) {
+  const size_t count = std::ranges::count_if(mismatch.entrants, [&](const Entrant& entrant) {
+    return holds(*entrant.call, entrant.process->stack(entrant.call->stack));
+  });
+  return count != 0 && count != mismatch.entrants.size();
+}
+
+bool in_ddp_forward(const Call& call, const Stack& stack) {
+  return call.op == Op::kBroadcast && has_frame(stack, kDdpFile, "forward");
+}
+
+bool in_backward(const Call& call, const Stack& /*stack*/) { return call.backward_pass != 0; }
+
+std::vector<std::string> advise_on_paths(const Mismatch& mismatch, const Parting& parting) {
+  std::vector<std::string> help = {
+      "a branch or loop differs by rank. Every rank of a group must make the same collective calls in the "
+      "same order."};
+  if (some_but_not_all(mismatch, in_ddp_forward)) {
+    help.emplace_back(
+        "DistributedDataParallel's forward broadcasts from rank 0. To run the model on some ranks only, as "
+        "for "
+        "evaluation, call model.module(...). If this is training, the ranks have unequal numbers of "
+        "batches.");
+  } else if (some_but_not_all(mismatch, in_backward)) {
+    help.emplace_back(
+        "some ranks are in a backward pass that the others did not make. Give every rank the same number of "
+        "batches and skip a batch on all ranks or none, or put the loop under `with model.join():`.");
+  } else if (std::ranges::all_of(parting.places, is_fsdp, &Place::stack)) {
+    help.emplace_back(
+        "FSDP gathers a module's parameters when it runs, so every rank must run the same sharded modules. "
+        "Run "
+        "the skipped one on a dummy input, or shard only the module around it.");
+  }
+  return help;
+}
+
+std::string advise_on_size(const Call& call, const Stack& stack) {
+  if (is_fsdp(stack)) {
+    return "the ranks are gathering or reducing different FSDP modules. Build the same model on every rank, "
+           "and "
+           "run the same modules in the same order.";
+  }
+  if (has_frame(stack, kDdpFile) || (call.backward_pass != 0 && call.op == Op::kAllReduce)) {
+    return "the ranks disagree about the model's parameters or buffers. Build the same model on every rank, "
+           "with the same parameters frozen.";
+  }
+  if (call.op == Op::kAllGather || call.op == Op::kGather) {
+    return "every rank must gather the same shape. Pad first (accelerator.pad_across_processes), or reduce "
+           "the "
+           "tensor to a fixed size before gathering.";
+  }
+  if (call.op == Op::kBroadcast || call.op == Op::kScatter) {
+    return "each receiver's buffer must be the size of what is sent. Send the shape first, or pad to a fixed "
+           "size.";
+  }
+  return "every rank must pass the same number of elements. Pad to a common size, or reduce the tensor to a "
+         "fixed size first.";
+}
+
+std::string advise_on_data(const Mismatch& mismatch) {
+  const Entrant& first = mismatch.entrants.front();
+  switch (mismatch.difference) {
+    case Difference::kRoot:
+      return "every rank must name the same src or dst. It is a global rank, and not the caller's own.";
+    case Difference::kLayout:
+      return "the tensor must be sparse on every rank or on none. Call .to_dense() first.";
+    case Difference::kDtype:
+      return "every rank must pass the same dtype. Give it explicitly: torch.tensor(...) infers it from the "
+             "values, so a NumPy number, an integer or an empty list changes it.";
+    case Difference::kReduction:
+      return "every rank must pass the same op.";
+    case Difference::kSplits:
+      return "what one rank sends to another must equal what that rank expects from it. Exchange the "
+             "input_split_sizes with all_to_all_single first, and use the result as output_split_sizes.";
+    default:
+      break;
+  }
+  if (is_transfer(first.call->op)) {
+    return "the receive buffer must hold the whole message. Send the shape first, or pad to a fixed size. "
+           "Messages with one tag arrive in the order in which they were sent.";
+  }
+  return advise_on_size(*first.call, first.process->stack(first.call->stack));
+}
+
+}  // namespace
+
+std::vector<std::string> advise_on_mismatch(const Mismatch& mismatch, const Parting& parting) {
+  const Call& call = *mismatch.entrants.front().call;
+  if (is_transfer(call.op)) return {advise_on_data(mismatch)};
+  if (mismatch.difference == Difference::kOperation) return advise_on_paths(mismatch, parting);
+  if (parting.places.size() <= 1) return {advise_on_data(mismatch)};
+  // A root and its receivers often make their halves of one call from two branches, on purpose.
+  if (call.peer != kNoPeer && !parting.places.front().stack.empty() &&
+      std::ranges::none_of(parting.places,
+                           [](const Place& place) { return has_frame(place.stack, kDdpFile); })) {
+    std::vector<std::string> help = advise_on_paths(mismatch, parting);
+    help.emplace_back("if these lines are meant to pair up, give them the same size, dtype and root.");
+    return help;
+  }
+  return advise_on_paths(mismatch, parting);
+}
+
+}  // namespace guard

@@ -1,0 +1,249 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "checks/mismatch.h"
+#include "checks/mismatch_advice.h"
+#include "checks/words.h"
+#include "journal/call_index.h"
+
+namespace guard {
+namespace {
+
+const char* verb_of(Op op, bool plural) {
+  const bool gathers = op == Op::kAllGather || op == Op::kGather;
+  if (gathers) return plural ? "gather" : "gathers";
+  const bool reduces = op == Op::kAllReduce || op == Op::kReduce || op == Op::kReduceScatter;
+  if (reduces) return plural ? "reduce" : "reduces";
+  return plural ? "pass" : "passes";
+}
+
+const char* noun_of(Difference difference) {
+  switch (difference) {
+    case Difference::kRoot:
+      return "root";
+    case Difference::kLayout:
+      return "layout";
+    case Difference::kDtype:
+      return "dtype";
+    case Difference::kReduction:
+      return "reduction";
+    default:
+      return "shape";
+  }
+}
+
+std::vector<int> ranks_of(const Mismatch& mismatch) {
+  std::vector<int> ranks;
+  for (const Entrant& entrant : mismatch.entrants) ranks.push_back(entrant.process->rank());
+  return ranks;
+}
+
+std::string summarise_transfer(const Mismatch& mismatch) {
+  const bool first_sends = mismatch.entrants[0].call->op == Op::kSend;
+  const Entrant& sender = mismatch.entrants[first_sends ? 0 : 1];
+  const Entrant& receiver = mismatch.entrants[first_sends ? 1 : 0];
+  return fmt::format("rank {} sends {}, and rank {} receives it into {}", sender.process->rank(),
+                     tensor_text(sender.call->tensor), receiver.process->rank(),
+                     tensor_text(receiver.call->tensor));
+}
+
+std::string summarise_operations(const Mismatch& mismatch) {
+  std::vector<std::pair<Op, std::vector<int>>> camps;
+  for (const Entrant& entrant : mismatch.entrants) {
+    auto camp = std::ranges::find(camps, entrant.call->op, &decltype(camps)::value_type::first);
+    if (camp == camps.end()) camp = camps.insert(camp, {entrant.call->op, {}});
+    camp->second.push_back(entrant.process->rank());
+  }
+  std::ranges::stable_sort(camps, {}, [](const auto& camp) { return camp.second.size(); });
+  std::vector<std::string> parts;
+  parts.reserve(camps.size());
+  for (const auto& [op, ranks] : camps) parts.push_back(ranks_do(ranks, "calls ", "call ") + op_name(op));
+  return fmt::format("{}", fmt::join(parts, " while "));
+}
+
+std::string summarise(const Mismatch& mismatch, const std::vector<int>& odd, bool same_place) {
+  const Op op = mismatch.entrants.front().call->op;
+  if (is_transfer(op)) return summarise_transfer(mismatch);
+  if (mismatch.difference == Difference::kOperation) return summarise_operations(mismatch);
+  if (mismatch.difference == Difference::kSplits) {
+    return odd.empty() ? "the ranks' all_to_all splits do not agree"
+                       : fmt::format("the all_to_all splits of {} do not fit the others'", ranks_text(odd));
+  }
+  const std::string others = fmt::format("the other {} ranks", mismatch.entrants.size() - odd.size());
+  const std::string all = ranks_text(ranks_of(mismatch));
+  if (!same_place) {
+    return odd.empty() ? fmt::format("{} call {} from different places, and the {}s differ", all, op_name(op),
+                                     noun_of(mismatch.difference))
+                       : fmt::format("{} {} from a different place than {}, and the {}s differ",
+                                     ranks_do(odd, "calls", "call"), op_name(op), others,
+                                     noun_of(mismatch.difference));
+  }
+  const bool of_tensor =
+      mismatch.difference != Difference::kRoot && mismatch.difference != Difference::kReduction;
+  const Op verb = of_tensor ? op : Op::kBroadcast;
+  if (odd.empty())
+    return fmt::format("{} {} different {}s", all, verb_of(verb, true), noun_of(mismatch.difference));
+  return fmt::format("{} a different {} from {}", ranks_do(odd, verb_of(verb, false), verb_of(verb, true)),
+                     noun_of(mismatch.difference), others);
+}
+
+std::string contrast(const Entrant& entrant, const Entrant& reference) {
+  const Difference difference = compare_calls(entrant.side(), reference.side());
+  if (difference == Difference::kNone || difference == Difference::kSplits) return "";
+  if (difference == Difference::kOperation) return "<- operation differs";
+  const std::vector<int64_t> own = shape_of(entrant.call->tensor);
+  const std::vector<int64_t> other = shape_of(reference.call->tensor);
+  if (difference != Difference::kSize) return fmt::format("<- {} differs", noun_of(difference));
+  std::vector<size_t> dimensions;
+  for (size_t i = 0; i < own.size() && own.size() == other.size(); ++i) {
+    if (own[i] != other[i]) dimensions.push_back(i);
+  }
+  if (dimensions.empty()) return "<- size differs";
+  return fmt::format(
+      fmt::runtime(dimensions.size() == 1 ? "<- dimension {} differs" : "<- dimensions {} differ"),
+      fmt::join(dimensions, " and "));
+}
+
+std::vector<std::string> cells_of(const Mismatch& mismatch, const Entrant& entrant) {
+  const Call& call = *entrant.call;
+  const bool show_action = mismatch.difference <= Difference::kRoot || is_transfer(call.op);
+  std::string tensor = tensor_text(call.tensor);
+  if (call.tensor_count > 1) tensor += fmt::format(" in {} tensors", call.tensor_count);
+  std::string detail;
+  if (mismatch.difference == Difference::kReduction) detail = reduction_name(call.reduction);
+  if (mismatch.difference == Difference::kOperation && call.backward_pass != 0) {
+    detail = fmt::format("in the {} backward pass", ordinal(call.backward_pass));
+  }
+  if (!entrant.splits.empty()) {
+    const auto middle = entrant.splits.begin() + mismatch.view->size();
+    detail = fmt::format("sends {}, expects {}", list_text({entrant.splits.begin(), middle}),
+                         list_text({middle, entrant.splits.end()}));
+  }
+  return {show_action ? action_text(call, mismatch.view) : "", tensor,
+          call.tensor.present != 0 ? bytes_text(bytes_of(call.tensor)) : "", detail};
+}
+
+struct Camp {
+  const Entrant* first;
+  std::vector<std::string> cells;
+  std::vector<int> ranks;
+};
+
+// Global ranks of the members that have not made the call, and whether any is unobserved.
+std::vector<Row> absent_rows(const Mismatch& mismatch) {
+  if (is_transfer(mismatch.entrants.front().call->op)) return {};
+  std::vector<int> late;
+  std::vector<int> overwritten;
+  size_t unobserved = 0;
+  for (const Member& member : mismatch.view->members) {
+    if (member.process == nullptr) {
+      ++unobserved;
+    } else if (std::ranges::count(mismatch.entrants, member.process, &Entrant::process) == 0) {
+      const bool made = member.group->issued > mismatch.entrants.front().call->number;
+      (made ? overwritten : late).push_back(member.process->rank());
+    }
+  }
+  std::vector<Row> rows;
+  if (!late.empty()) rows.push_back({{ranks_text(late), "not here yet"}});
+  if (!overwritten.empty()) rows.push_back({{ranks_text(overwritten), "not observed"}});
+  if (unobserved != 0) rows.push_back({{counted(unobserved, "rank"), "not observed"}});
+  return rows;
+}
+
+Lines tensor_lines(const Mismatch& mismatch, const std::vector<int>& odd) {
+  std::vector<Camp> camps;
+  for (const Entrant& entrant : mismatch.entrants) {
+    std::vector<std::string> cells = cells_of(mismatch, entrant);
+    auto camp = std::ranges::find(camps, cells, &Camp::cells);
+    if (camp == camps.end()) camp = camps.insert(camp, {&entrant, std::move(cells), {}});
+    camp->ranks.push_back(entrant.process->rank());
+  }
+  const auto is_odd = [&](const Camp& camp) { return std::ranges::count(odd, camp.ranks.front()) != 0; };
+  std::ranges::stable_sort(camps, {}, is_odd);
+  std::vector<Row> rows;
+  for (const Camp& camp : camps) {
+    Row row{camp.cells, is_odd(camp)};
+    const bool padded = camp.ranks.size() == 1 && camps.size() < mismatch.entrants.size();
+    row.cells.insert(row.cells.begin(),
+                     padded ? "rank  " + rank_numbers(camp.ranks) : ranks_text(camp.ranks));
+    std::string note = &camp == &camps.front() ? "" : contrast(*camp.first, *camps.front().first);
+    if (row.marked && camp.ranks.size() == 1) {
+      note += fmt::format("{}({})", note.empty() ? "" : "  ", process_text(*camp.first->process));
+    }
+    row.cells.push_back(note);
+    rows.push_back(row);
+  }
+  for (const Row& row : absent_rows(mismatch)) rows.push_back(row);
+  return table(rows);
+}
+
+Lines exchange_lines(const Mismatch& mismatch) {
+  constexpr size_t kMostShown = 8;
+  Lines lines = {{}};
+  for (const Entrant& from : mismatch.entrants) {
+    for (const Entrant& to : mismatch.entrants) {
+      if (&from == &to || compare_exchange(from.side(), to.side()) != Difference::kSplits) continue;
+      if (lines.size() > kMostShown) return lines;
+      lines.push_back({fmt::format("    rank {} sends {} to rank {}, which expects {}", from.process->rank(),
+                                   counted(from.splits[to.rank], "element"), to.process->rank(),
+                                   to.splits[mismatch.view->size() + from.rank]),
+                       true});
+    }
+  }
+  return lines;
+}
+
+std::string heading(const Mismatch& mismatch) {
+  const Call& call = *mismatch.entrants.front().call;
+  const char* name = mismatch.difference == Difference::kOperation ? "collective" : op_name(call.op);
+  return fmt::format("  {} #{} on {}", is_transfer(call.op) ? "message" : name, call.number + 1,
+                     mismatch.view->text());
+}
+
+}  // namespace
+
+Finding describe_mismatch(const Mismatch& mismatch) {
+  const Entrant& first = mismatch.entrants.front();
+  const bool transfer = is_transfer(first.call->op);
+  const Parting parting = find_parting(mismatch);
+  Finding finding{.check = std::string(check::kMismatch)};
+  if (!transfer) finding.culprits = find_odd_ranks(mismatch);
+  finding.summary = summarise(mismatch, finding.culprits, parting.places.size() <= 1);
+  finding.key = hash_of(check::kMismatch, mismatch.view->record->key);
+  finding.broken_groups = {mismatch.view->record->key};
+  finding.provisional = !transfer && mismatch.entrants.size() < mismatch.view->members.size();
+
+  finding.lines = {{heading(mismatch)}, {}};
+  append(finding.lines, tensor_lines(mismatch, finding.culprits));
+  if (mismatch.difference == Difference::kSplits) append(finding.lines, exchange_lines(mismatch));
+  if (finding.culprits.empty()) {
+    append(finding.lines, {{}, {"  No side is a majority, so no one rank is to blame."}});
+  }
+  append(finding.lines, places_lines(parting.places));
+  if (!transfer) append(finding.lines, parting.lines);
+  finding.help = advise_on_mismatch(mismatch, parting);
+
+  Value::List calls;
+  for (const Entrant& entrant : mismatch.entrants) {
+    finding.time = std::max(finding.time, entrant.call->issued);
+    Value::Object call = call_value(*entrant.process, *entrant.call, mismatch.view);
+    call.emplace(call.begin(), "rank", entrant.process->rank());
+    if (!entrant.splits.empty()) {
+      const auto middle = entrant.splits.begin() + mismatch.view->size();
+      call.emplace_back("sends", std::vector(entrant.splits.begin(), middle));
+      call.emplace_back("expects", std::vector(middle, entrant.splits.end()));
+    }
+    call.emplace_back("stack", stack_value(entrant.process->stack(entrant.call->stack)));
+    calls.emplace_back(call);
+  }
+  constexpr auto kNames = std::to_array<const char*>(
+      {"none", "operation", "root", "layout", "dtype", "size", "reduction", "splits"});
+  finding.evidence = {{"difference", kNames[static_cast<size_t>(mismatch.difference)]},
+                      {"same_place", parting.places.size() <= 1},
+                      {"calls", calls},
+                      {"paths", parting.evidence}};
+  return finding;
+}
+
+}  // namespace guard

@@ -1,0 +1,104 @@
+#include "checks/parting.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "checks/words.h"
+#include "journal/dtype.h"
+
+namespace guard {
+namespace {
+
+size_t shared_depth(const std::vector<Place>& places) {
+  const Stack& first = places.front().stack;
+  size_t depth = first.size();
+  for (const Place& place : places) {
+    depth = std::min<size_t>(depth, std::ranges::mismatch(first, place.stack).in1 - first.begin());
+  }
+  return depth;
+}
+
+// As it stood at the mismatch: a rank that did not wait may have come by again since.
+uint64_t passes_of(const Entrant& entrant, const Stack& stack, std::string_view site) {
+  const Process& process = *entrant.process;
+  const StackId node = find_site(process, stack, site);
+  if (node == 0) return 0;
+  const uint64_t later = std::ranges::count_if(process.calls, [&](const Call& call) {
+    return call.stack == node && call.serial > entrant.call->serial;
+  });
+  return process.nodes[node].count - std::min(later, process.nodes[node].count);
+}
+
+struct Passes {
+  std::map<uint64_t, std::vector<int>, std::greater<>> ranks_by_count;
+  bool backward = false;
+
+  std::string text() const {
+    std::vector<std::string> parts;
+    for (const auto& [count, ranks] : ranks_by_count) {
+      parts.push_back(fmt::format("{} {}", ranks_text(ranks), count == 0 ? "never" : counted(count, "time")));
+    }
+    return fmt::format("{} so far: {}", backward ? "backward passes" : "reached", fmt::join(parts, "; "));
+  }
+};
+
+// One backward pass makes a call for each bucket, so there the passes are counted and not the calls.
+Passes count_passes(const Mismatch& mismatch, const Place& place) {
+  const Call& call = *std::ranges::find(mismatch.entrants, place.process, &Entrant::process)->call;
+  Passes passes;
+  passes.backward = call.backward_pass != 0 && find_site(*place.process, place.stack, kBackwardSite) != 0;
+  for (const Entrant& entrant : mismatch.entrants) {
+    const uint64_t count =
+        passes_of(entrant, place.stack, passes.backward ? kBackwardSite : op_name(call.op));
+    passes.ranks_by_count[count].push_back(entrant.process->rank());
+  }
+  return passes;
+}
+
+}  // namespace
+
+Parting find_parting(const Mismatch& mismatch) {
+  std::vector<Visitor> visitors;
+  for (const Entrant& entrant : mismatch.entrants) {
+    // A call from a thread with no Python frames says nothing about the place.
+    Stack stack = entrant.process->stack(entrant.call->stack);
+    if (!stack.empty()) visitors.push_back({entrant.process, std::move(stack)});
+  }
+  Parting parting{group_by_place(visitors)};
+  if (parting.places.empty()) return parting;
+
+  const size_t depth = shared_depth(parting.places);
+  std::vector<Row> rows;
+  Value::List evidence;
+  Lines sources;
+  for (const Place& place : parting.places) {
+    const Passes passes = count_passes(mismatch, place);
+    parting.counts_differ = parting.counts_differ || passes.ranks_by_count.size() > 1;
+    const Frame& frame = parting.places.size() == 1 ? *main_frame(place.stack)
+                                                    : place.stack[std::min(depth, place.stack.size() - 1)];
+    rows.push_back({{ranks_text(place.ranks), frame_text(*place.process, frame), passes.text()}});
+    sources.push_back(&frame == main_frame(place.stack) ? Line{}
+                                                        : source_line(*place.process, frame, "        "));
+    Value::List counts;
+    for (const auto& [count, ranks] : passes.ranks_by_count) {
+      counts.emplace_back(Value::Object{{"ranks", ranks}, {"count", count}});
+    }
+    evidence.emplace_back(Value::Object{
+        {"ranks", place.ranks}, {"location", location_text(*place.process, frame)}, {"passes", counts}});
+  }
+  parting.evidence = evidence;
+  if (parting.places.size() == 1 && !parting.counts_differ) return parting;
+
+  parting.lines = {{},
+                   {parting.places.size() > 1 ? "  their paths first part here:"
+                                              : "  they have not come here equally often:"}};
+  const Lines row_lines = table(rows);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    parting.lines.push_back(row_lines[i]);
+    if (!sources[i].source_file.empty()) parting.lines.push_back(sources[i]);
+  }
+  return parting;
+}
+
+}  // namespace guard

@@ -1,0 +1,19 @@
+// For ranks that meet from different places in the program: where their paths split, and how often each has
+// been down each path.
+#pragma once
+
+#include "checks/mismatch.h"
+#include "checks/places.h"
+
+namespace guard {
+
+struct Parting {
+  std::vector<Place> places;
+  Lines lines;
+  Value evidence;
+  bool counts_differ = false;
+};
+
+Parting find_parting(const Mismatch& mismatch);
+
+}  // namespace guard

@@ -1,0 +1,184 @@
+#include "checks/places.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "checks/words.h"
+
+namespace guard {
+namespace {
+
+// The path as an import would name it, or nothing if the file is not installed.
+std::optional<std::string_view> installed_path(std::string_view file) {
+  for (const std::string_view marker : {"/site-packages/", "/dist-packages/"}) {
+    if (const size_t at = file.rfind(marker); at != std::string_view::npos) {
+      return file.substr(at + marker.size());
+    }
+  }
+  for (const std::string_view marker : {"/lib/python3.", "/lib64/python3."}) {
+    if (const size_t at = file.rfind(marker); at != std::string_view::npos) {
+      return file.substr(file.find('/', at + marker.size()) + 1);
+    }
+  }
+  return std::nullopt;
+}
+
+bool is_model_or_trainer(const Frame& frame) {
+  const auto path = installed_path(frame.file);
+  return path && frame.file.find("-packages/") != std::string::npos && !path->starts_with("torch/") &&
+         frame.function.find("wrap") == std::string::npos &&
+         frame.function.find("decorate") == std::string::npos;
+}
+
+// These show on whose behalf PyTorch made a call that the user never wrote.
+bool is_parallel_wrapper(const Frame& frame) {
+  const auto path = installed_path(frame.file);
+  return path &&
+         (path->starts_with("torch/nn/parallel/") || path->starts_with("torch/distributed/fsdp/") ||
+          path->starts_with("torch/distributed/checkpoint/") || path->starts_with("torch/utils/data/"));
+}
+
+}  // namespace
+
+bool is_user_frame(const Frame& frame) {
+  const bool generated = frame.file.starts_with("<frozen") || frame.file.starts_with("<eval_with_key") ||
+                         frame.file.find("/torchinductor_") != std::string::npos;
+  return !generated && !installed_path(frame.file);
+}
+
+bool has_frame(const Stack& stack, std::string_view file_suffix, std::string_view function) {
+  return std::ranges::any_of(stack, [&](const Frame& frame) {
+    return frame.file.ends_with(file_suffix) && (function.empty() || frame.function == function);
+  });
+}
+
+const Frame* main_frame(const Stack& stack) {
+  for (const auto wanted : {is_user_frame, is_model_or_trainer}) {
+    const auto found = std::find_if(stack.rbegin(), stack.rend(), wanted);
+    if (found != stack.rend()) return &*found;
+  }
+  return stack.empty() ? nullptr : &stack.back();
+}
+
+std::string location_text(const Process& process, const Frame& frame) {
+  std::string_view path = installed_path(frame.file).value_or(frame.file);
+  const auto& field = process.identity.directory;
+  const std::string directory = std::string(field.begin(), std::ranges::find(field, '\0')) + "/";
+  if (directory.size() > 2 && path.starts_with(directory)) path.remove_prefix(directory.size());
+  return fmt::format("{}:{}", path, frame.line);
+}
+
+std::string frame_text(const Process& process, const Frame& frame) {
+  return fmt::format("{} in {}", location_text(process, frame), frame.function);
+}
+
+std::string place_text(const Process& process, const Stack& stack) {
+  const Frame* frame = main_frame(stack);
+  return frame == nullptr ? "a place that was not observed" : frame_text(process, *frame);
+}
+
+Line source_line(const Process& process, const Frame& frame, std::string indent) {
+  const auto& field = process.identity.directory;
+  const std::string directory(field.begin(), std::ranges::find(field, '\0'));
+  return {.text = std::move(indent),
+          .source_file = frame.file.starts_with('/') ? frame.file : directory + "/" + frame.file,
+          .source_line = frame.line};
+}
+
+Lines place_lines(const Process& process, const Stack& stack, std::string_view lead) {
+  Lines lines = {{fmt::format("  {}{}", lead, place_text(process, stack))}};
+  const Frame* first = main_frame(stack);
+  if (first == nullptr) return lines;
+  lines.push_back(source_line(process, *first, "      "));
+
+  const auto inner_end = stack.rbegin() + (&stack.back() - first);
+  if (const auto model = std::find_if(stack.rbegin(), inner_end, is_model_or_trainer); model != inner_end) {
+    lines.push_back({"  through " + frame_text(process, *model)});
+    lines.push_back(source_line(process, *model, "      "));
+  } else if (const auto wrapper = std::find_if(stack.rbegin(), inner_end, is_parallel_wrapper);
+             wrapper != inner_end) {
+    lines.push_back({"  through " + frame_text(process, *wrapper)});
+  }
+
+  constexpr size_t kMostCallers = 3;
+  std::vector<std::string> callers;
+  for (auto frame = inner_end + 1; frame != stack.rend() && callers.size() < kMostCallers; ++frame) {
+    if (is_user_frame(*frame)) callers.push_back(frame_text(process, *frame));
+  }
+  if (!callers.empty()) lines.push_back({fmt::format("  called from {}", fmt::join(callers, ", "))});
+  return lines;
+}
+
+Lines stack_lines(const Process& process, const Stack& stack, const std::string& indent) {
+  constexpr size_t kInnermostKept = 6;
+  constexpr size_t kMostLines = 24;
+  Lines lines;
+  size_t left_out = 0;
+  const auto note_gap = [&] {
+    if (left_out != 0) lines.push_back({fmt::format("{}({})", indent, counted(left_out, "more frame"))});
+    left_out = 0;
+  };
+  for (size_t depth = 0; depth < stack.size(); ++depth) {
+    const Frame& frame = stack[stack.size() - 1 - depth];
+    const bool own = is_user_frame(frame) || &frame == main_frame(stack);
+    if ((!own && depth >= kInnermostKept) || lines.size() >= kMostLines) {
+      ++left_out;
+      continue;
+    }
+    note_gap();
+    lines.push_back({indent + frame_text(process, frame), &frame == main_frame(stack)});
+    if (own) lines.push_back(source_line(process, frame, indent + "    "));
+  }
+  note_gap();
+  return lines;
+}
+
+Value stack_value(const Stack& stack) {
+  Value::List frames;
+  for (const Frame& frame : stack) {
+    frames.emplace_back(
+        Value::Object{{"file", frame.file}, {"line", frame.line}, {"function", frame.function}});
+  }
+  return frames;
+}
+
+// A parent always comes before its children, so one pass walks the whole path.
+StackId find_site(const Process& process, const Stack& stack, std::string_view site) {
+  StackId at = 0;
+  size_t depth = 0;
+  for (StackId id = 1; id < process.nodes.size(); ++id) {
+    const StackNode& node = process.nodes[id];
+    if (node.parent != at) continue;
+    if (depth == stack.size()) {
+      if (node.file == 0 && process.string_at(node.function) == site) return id;
+    } else if (node.line == stack[depth].line && process.string_at(node.file) == stack[depth].file &&
+               process.string_at(node.function) == stack[depth].function) {
+      at = id;
+      ++depth;
+    }
+  }
+  return 0;
+}
+
+std::vector<Place> group_by_place(const std::vector<Visitor>& visitors) {
+  std::vector<Place> places;
+  for (const Visitor& visitor : visitors) {
+    auto place = std::ranges::find(places, visitor.stack, &Place::stack);
+    if (place == places.end()) place = places.insert(place, {visitor.process, visitor.stack, {}});
+    place->ranks.push_back(visitor.process->rank());
+  }
+  return places;
+}
+
+Lines places_lines(const std::vector<Place>& places) {
+  Lines lines;
+  for (const Place& place : places) {
+    lines.emplace_back();
+    const std::string lead = places.size() == 1 ? "" : ranks_text(place.ranks) + " at ";
+    append(lines, place_lines(*place.process, place.stack, lead));
+  }
+  return lines;
+}
+
+}  // namespace guard

@@ -1,0 +1,45 @@
+// Turns Python stacks into the few lines that tell a user where in their program something happened.
+#pragma once
+
+#include "checks/finding.h"
+#include "journal/snapshot.h"
+
+namespace guard {
+
+bool is_user_frame(const Frame& frame);
+bool has_frame(const Stack& stack, std::string_view file_suffix, std::string_view function = {});
+
+// The innermost frame outside installed packages, or failing that outside PyTorch. Null if there is none.
+const Frame* main_frame(const Stack& stack);
+
+std::string location_text(const Process& process, const Frame& frame);  // "train.py:92"
+std::string frame_text(const Process& process, const Frame& frame);     // "train.py:92 in log_metrics"
+std::string place_text(const Process& process, const Stack& stack);     // of the main frame
+Line source_line(const Process& process, const Frame& frame, std::string indent);
+
+// The user's line, the model or trainer line under it, and the user's lines above it.
+// `lead` goes before the first, as in "rank 1 at ".
+Lines place_lines(const Process& process, const Stack& stack, std::string_view lead = {});
+
+// Innermost first, with long runs of library frames left out.
+Lines stack_lines(const Process& process, const Stack& stack, const std::string& indent);
+Value stack_value(const Stack& stack);
+
+// The node that counts the calls of `site` from exactly this stack, or zero.
+StackId find_site(const Process& process, const Stack& stack, std::string_view site);
+
+struct Visitor {
+  const Process* process;
+  Stack stack;
+};
+
+struct Place {
+  const Process* process;  // one of those that are there
+  Stack stack;
+  std::vector<int> ranks;
+};
+
+std::vector<Place> group_by_place(const std::vector<Visitor>& visitors);
+Lines places_lines(const std::vector<Place>& places);
+
+}  // namespace guard

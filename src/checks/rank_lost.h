@@ -1,0 +1,10 @@
+// A rank that left while others still needed it.
+#pragma once
+
+#include "checks/waits.h"
+
+namespace guard {
+
+std::optional<Finding> check_rank_lost(const Roster& roster, const std::vector<Wait>& waits);
+
+}  // namespace guard

@@ -1,0 +1,138 @@
+#include "checks/roster.h"
+
+#include <fmt/format.h>
+
+#include "checks/places.h"
+#include "checks/words.h"
+#include "journal/call_index.h"
+#include "journal/shared.h"
+
+namespace guard {
+namespace {
+
+uint64_t call_key(const Process& process, Op op, uint64_t channel, uint64_t number) {
+  return hash_of(reinterpret_cast<uintptr_t>(&process), op == Op::kRecv, channel, number);
+}
+
+// A key can come up again when a program makes the same group twice, but the two never live at once.
+bool may_be_same_group(const Group& a, const Group& b) {
+  const auto ended_before = [](const Group& first, const Group& second) {
+    return first.destroyed != 0 && first.destroyed < second.created;
+  };
+  return a.key == b.key && a.size == b.size && !ended_before(a, b) && !ended_before(b, a);
+}
+
+int global_rank(const GroupView* view, int rank) {
+  if (view == nullptr) return -1;
+  if (const Process* process = view->process(rank)) return process->rank();
+  return view->record->is_default != 0 ? rank : -1;
+}
+
+}  // namespace
+
+std::string GroupView::rank_text(int rank) const {
+  const int global = global_rank(this, rank);
+  return global >= 0 ? fmt::format("rank {}", global) : fmt::format("the group's rank {}", rank);
+}
+
+std::string GroupView::text() const {
+  if (record->is_default != 0) return fmt::format("the default group (gloo, {})", counted(size(), "rank"));
+  std::vector<int> ranks;
+  for (const Member& member : members) {
+    if (member.process != nullptr) ranks.push_back(member.process->rank());
+  }
+  constexpr size_t kLongestName = 12;
+  return fmt::format("group {} (gloo, {})", shared::text(record->name).substr(0, kLongestName),
+                     ranks.size() == members.size() ? ranks_text(ranks) : counted(size(), "rank"));
+}
+
+Roster::Roster(const Job& job) : job_(job) {
+  std::multimap<uint64_t, size_t> by_key;
+  for (const Process& process : job.processes) {
+    for (const Group& group : process.groups) {
+      auto [candidate, end] = by_key.equal_range(group.key);
+      while (candidate != end && (!may_be_same_group(*groups_[candidate->second].record, group) ||
+                                  groups_[candidate->second].process(group.rank) != nullptr)) {
+        ++candidate;
+      }
+      if (candidate == end) {
+        candidate = by_key.emplace(group.key, groups_.size());
+        groups_.push_back({&group, std::vector<Member>(group.size)});
+      }
+      groups_[candidate->second].members[group.rank] = {&process, &group};
+      group_of_[{&process, group.key}] = candidate->second;
+    }
+    const Group* group = nullptr;
+    for (const Call& call : process.calls) {
+      if (group == nullptr || group->key != call.group) group = process.group(call.group);
+      if (group == nullptr || call.number == kUnnumbered) continue;
+      calls_.emplace(call_key(process, call.op, channel_of(call, group->rank), call.number), &call);
+    }
+  }
+}
+
+const GroupView* Roster::group(const Process& process, uint64_t key) const {
+  const auto found = group_of_.find({&process, key});
+  return found == group_of_.end() ? nullptr : &groups_[found->second];
+}
+
+const Call* Roster::counterpart(const GroupView& view, int own_rank, const Call& call, int rank) const {
+  const Process* process = view.process(rank);
+  if (process == nullptr || call.number == kUnnumbered) return nullptr;
+  const Op op = call.op == Op::kSend ? Op::kRecv : Op::kSend;
+  const auto found = calls_.find(
+      call_key(*process, is_transfer(call.op) ? op : call.op, channel_of(call, own_rank), call.number));
+  return found == calls_.end() ? nullptr : found->second;
+}
+
+std::string action_text(const Call& call, const GroupView* view) {
+  std::string text = op_name(call.op);
+  if (call.peer != kNoPeer || call.op == Op::kRecv) {
+    const bool inward = call.op == Op::kBroadcast || call.op == Op::kScatter || call.op == Op::kRecv;
+    text += inward ? " from " : " to ";
+    if (call.peer == kNoPeer) {
+      text += "any rank";
+    } else {
+      text += view != nullptr ? view->rank_text(call.peer) : fmt::format("the group's rank {}", call.peer);
+    }
+  }
+  if (call.tag != 0) text += fmt::format(" (tag {})", call.tag);
+  return text;
+}
+
+std::string call_text(const Call& call, const GroupView* view) {
+  const std::string action = action_text(call, view);
+  const std::string_view name = op_name(call.op);
+  return fmt::format("{}{}{}{}{}", name, is_transfer(call.op) ? "" : fmt::format(" #{}", call.number + 1),
+                     call.tensor.present != 0 ? " of " + tensor_text(call.tensor) : "",
+                     action.substr(name.size()), view != nullptr ? " on " + view->text() : "");
+}
+
+Value::Object call_value(const Process& process, const Call& call, const GroupView* view) {
+  constexpr auto kStates =
+      std::to_array<const char*>({"pending", "finished", "failed", "refused", "started"});
+  const auto state = static_cast<size_t>(call.state);
+  const Stack stack = process.stack(call.stack);
+  const Frame* frame = main_frame(stack);
+  const int peer = global_rank(view, call.peer);
+  Value::Object value = {
+      {"op", op_name(call.op)},
+      {"number", call.number == kUnnumbered ? Value() : Value(call.number + 1)},
+      {"group", view == nullptr ? Value() : Value(shared::text(view->record->name))},
+      {"state", state < kStates.size() ? kStates[state] : "unknown"},
+      {"tensor", tensor_value(call.tensor)},
+      {"location", frame == nullptr ? Value() : Value(location_text(process, *frame))},
+  };
+  if (peer >= 0) value.emplace_back(is_transfer(call.op) ? "peer" : "root", peer);
+  if (is_transfer(call.op)) value.emplace_back("tag", call.tag);
+  if (call.reduction != kNoReduction)
+    value.emplace_back("reduction", std::string(reduction_name(call.reduction)));
+  if (call.backward_pass != 0) value.emplace_back("backward_pass", call.backward_pass);
+  return value;
+}
+
+std::string process_text(const Process& process) {
+  return fmt::format("{}, pid {}", shared::text(process.identity.host), process.identity.pid);
+}
+
+}  // namespace guard

@@ -1,0 +1,16 @@
+// A wait that has lasted long, and that may yet end.
+#pragma once
+
+#include "checks/waits.h"
+
+namespace guard {
+
+std::optional<Finding> check_stall(const Roster& roster, const std::vector<Wait>& waits);
+
+// A call that timed out and ended its process while the ranks that it waited for were alive.
+std::optional<Finding> check_timeout(const Roster& roster);
+
+// Whether the wait that began at Finding::time still goes on.
+bool stall_continues(const Finding& stall, const std::vector<Wait>& waits);
+
+}  // namespace guard

@@ -1,0 +1,65 @@
+#include "checks/threads.h"
+
+#include <algorithm>
+#include <span>
+
+#include "checks/places.h"
+
+namespace guard {
+namespace {
+
+struct KnownThread {
+  std::string_view file;
+  std::string_view function;
+  ThreadKind kind;
+};
+
+// To add a library's thread: name a frame that is always on its stack. A thread that is missing here costs
+// only time: the hang is reported as a stall and not as a deadlock.
+constexpr auto kKnownThreads = std::to_array<KnownThread>({
+    {"tqdm/_monitor.py", "run", ThreadKind::kService},
+    {"multiprocessing/queues.py", "_feed", ThreadKind::kService},
+    {"multiprocessing/resource_sharer.py", "_serve", ThreadKind::kService},
+    {"summary/writer/event_file_writer.py", "run", ThreadKind::kService},
+    {"tensorboardX/event_file_writer.py", "run", ThreadKind::kService},
+    {"torch/utils/data/_utils/pin_memory.py", "_pin_memory_loop", ThreadKind::kMessenger},
+    {"torch/_inductor/compile_worker/subproc_pool.py", "_read_thread", ThreadKind::kMessenger},
+    {"torch/_inductor/compile_worker/timer.py", "check", ThreadKind::kService},
+});
+
+ThreadKind classify_untimed_wait(const Frame& top) {
+  if (top.file.ends_with("concurrent/futures/thread.py") && top.function == "_worker")
+    return ThreadKind::kJoining;
+  if (!top.file.ends_with("/threading.py")) return ThreadKind::kFree;
+  const bool joins =
+      top.function == "join" || top.function == "_wait_for_tstate_lock" || top.function == "_shutdown";
+  if (joins) return ThreadKind::kJoining;
+  return top.function == "wait" ? ThreadKind::kOnLock : ThreadKind::kFree;
+}
+
+}  // namespace
+
+ThreadKind classify_thread(const Process& process, const ThreadSample& thread) {
+  const auto slot = std::ranges::find(process.threads, thread.tid, &ThreadSlot::tid);
+  if (slot != process.threads.end() && slot->since != 0) return ThreadKind::kWaiting;
+  if (thread.is_python == 0) return ThreadKind::kFree;
+  const Stack stack = process.stack(thread.python);
+  // A native thread that once ran a callback keeps an empty Python state.
+  if (stack.empty()) return thread.state == 'S' ? ThreadKind::kService : ThreadKind::kFree;
+  for (const KnownThread& known : kKnownThreads) {
+    if (has_frame(stack, known.file, known.function)) return known.kind;
+  }
+  return thread.untimed_lock != 0 ? classify_untimed_wait(stack.back()) : ThreadKind::kFree;
+}
+
+bool has_free_thread(const Process& process) {
+  std::vector<ThreadKind> kinds;
+  for (const ThreadSample& thread : std::span(process.census.threads.data(), process.census.count)) {
+    kinds.push_back(classify_thread(process, thread));
+  }
+  const auto has = [&](ThreadKind kind) { return std::ranges::count(kinds, kind) != 0; };
+  return process.census.complete == 0 || has(ThreadKind::kFree) ||
+         (has(ThreadKind::kOnLock) && has(ThreadKind::kMessenger));
+}
+
+}  // namespace guard

@@ -1,0 +1,41 @@
+// What each rank waits for, and which ranks could end the wait.
+#pragma once
+
+#include "checks/roster.h"
+
+namespace guard {
+
+struct Need {
+  std::vector<const Process*> processes;  // that have yet to do their part
+  std::vector<int> unobserved;            // global ranks with no journal; -1 where even that is unknown
+  bool any_may_suffice = false;           // it is not certain that every one of them is needed
+
+  bool is_met() const { return processes.empty() && unobserved.empty(); }
+  std::vector<int> ranks() const;
+};
+
+Need need_of(const Roster& roster, const Process& process, const Call& call);
+
+struct Wait {
+  const Process* process;
+  ThreadSlot slot;  // its tid is zero if the call is pending and no thread was seen to wait for it
+  const Call* call = nullptr;
+  const GroupView* view = nullptr;
+  Need need;
+
+  // Time spent suspended does not count: everyone else may have been suspended too.
+  Nanos since() const { return std::max(slot.since, process->vitals.resumed); }
+  uint64_t group_key() const { return view != nullptr ? view->record->key : kStoreGroup; }
+  Stack stack() const;
+  std::string text() const;  // "barrier #3 on the default group (gloo, 2 ranks)"
+  std::string awaited_text() const;
+};
+
+std::vector<Wait> find_waits(const Roster& roster);
+
+// A row for each set of ranks that wait for the same thing, then the places where they wait.
+Lines wait_lines(const std::vector<const Wait*>& waits);
+Value waits_value(const std::vector<const Wait*>& waits, Nanos now);
+std::vector<int> waiting_ranks(const std::vector<const Wait*>& waits);
+
+}  // namespace guard

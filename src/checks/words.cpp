@@ -1,0 +1,127 @@
+#include "checks/words.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "journal/dtype.h"
+
+namespace guard {
+
+std::string rank_numbers(std::vector<int> ranks) {
+  std::ranges::sort(ranks);
+  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
+  std::string text;
+  for (size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+    while (last + 1 < ranks.size() && ranks[last + 1] - 1 == ranks[last]) ++last;
+    text += fmt::format("{}{}", first == 0 ? "" : ",", ranks[first]);
+    if (last != first) text += fmt::format("-{}", ranks[last]);
+  }
+  return text;
+}
+
+namespace {
+
+bool is_one(const std::vector<int>& ranks) {
+  return std::ranges::all_of(ranks, [&](int rank) { return rank == ranks.front(); });
+}
+
+}  // namespace
+
+std::string ranks_text(const std::vector<int>& ranks) {
+  return fmt::format("{} {}", is_one(ranks) ? "rank" : "ranks", rank_numbers(ranks));
+}
+
+std::string ranks_do(const std::vector<int>& ranks, std::string_view singular, std::string_view plural) {
+  return fmt::format("{} {}", ranks_text(ranks), is_one(ranks) ? singular : plural);
+}
+
+std::vector<int64_t> shape_of(const TensorInfo& tensor) {
+  return {tensor.sizes.begin(), tensor.sizes.begin() + std::min<int>(tensor.dims, TensorInfo::kMaxDims)};
+}
+
+std::string list_text(const std::vector<int64_t>& numbers) {
+  return fmt::format("[{}]", fmt::join(numbers, ", "));
+}
+
+std::string tensor_text(const TensorInfo& tensor) {
+  if (tensor.present == 0) return "";
+  return fmt::format("{}{}[{}{}]", tensor.sparse != 0 ? "sparse " : "", dtype_of(tensor.dtype).name,
+                     fmt::join(shape_of(tensor), ", "), tensor.dims > TensorInfo::kMaxDims ? ", ..." : "");
+}
+
+Value tensor_value(const TensorInfo& tensor) {
+  if (tensor.present == 0) return {};
+  return Value::Object{{"dtype", std::string(dtype_of(tensor.dtype).name)},
+                       {"shape", shape_of(tensor)},
+                       {"numel", tensor.numel}};
+}
+
+std::string bytes_text(uint64_t bytes) {
+  constexpr auto kUnits = std::to_array<const char*>({"B", "KiB", "MiB", "GiB", "TiB"});
+  auto amount = static_cast<double>(bytes);
+  size_t unit = 0;
+  for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;
+  return fmt::format("{:.{}f} {}", amount, unit == 0 ? 0 : 1, kUnits[unit]);
+}
+
+std::string duration_text(Nanos duration) {
+  const Nanos seconds = duration / kSecond;
+  if (seconds < 10)
+    return fmt::format("{:.1f} s", static_cast<double>(std::max<Nanos>(duration, 0)) / kSecond);
+  if (seconds < 180) return fmt::format("{} s", seconds);
+  return fmt::format("{} min", seconds / 60);
+}
+
+std::string ordinal(uint64_t number) {
+  constexpr auto kEndings = std::to_array<const char*>({"th", "st", "nd", "rd"});
+  const bool regular = number % 100 / 10 != 1 && number % 10 < kEndings.size();
+  return fmt::format("{}{}", number, kEndings[regular ? number % 10 : 0]);
+}
+
+std::string counted(uint64_t count, std::string_view singular, std::string_view plural) {
+  if (count == 1) return fmt::format("1 {}", singular);
+  return plural.empty() ? fmt::format("{} {}s", count, singular) : fmt::format("{} {}", count, plural);
+}
+
+std::string signal_text(int signal) {
+  constexpr auto kNames = std::to_array<std::pair<int, const char*>>({
+      {SIGHUP, "SIGHUP"},
+      {SIGINT, "SIGINT"},
+      {SIGQUIT, "SIGQUIT"},
+      {SIGILL, "SIGILL (illegal instruction)"},
+      {SIGABRT, "SIGABRT (abort)"},
+      {SIGBUS, "SIGBUS (bus error)"},
+      {SIGFPE, "SIGFPE (arithmetic error)"},
+      {SIGUSR1, "SIGUSR1"},
+      {SIGSEGV, "SIGSEGV (segmentation fault)"},
+      {SIGUSR2, "SIGUSR2"},
+      {SIGALRM, "SIGALRM"},
+      {SIGTERM, "SIGTERM"},
+      {SIGXCPU, "SIGXCPU (CPU time limit)"},
+  });
+  const auto* found = std::ranges::find(kNames, signal, &std::pair<int, const char*>::first);
+  return found == kNames.end() ? fmt::format("signal {}", signal) : found->second;
+}
+
+Lines table(const std::vector<Row>& rows) {
+  std::vector<size_t> widths;
+  for (const Row& row : rows) {
+    widths.resize(std::max(widths.size(), row.cells.size()));
+    // A row's last cell may run on without widening its column.
+    for (size_t i = 0; i + 1 < row.cells.size(); ++i) widths[i] = std::max(widths[i], row.cells[i].size());
+  }
+  Lines lines;
+  for (const Row& row : rows) {
+    std::string text = "  ";
+    for (size_t i = 0; i < row.cells.size(); ++i) {
+      if (widths[i] != 0 || !row.cells[i].empty()) text += fmt::format("  {:<{}}", row.cells[i], widths[i]);
+    }
+    text.erase(text.find_last_not_of(' ') + 1);
+    lines.push_back({text, row.marked});
+  }
+  return lines;
+}
+
+}  // namespace guard
