@@ -41,3 +41,9 @@ endfunction()
 
 guard_layer(journal fmt::fmt-header-only)
 guard_layer(checks guard_journal)
+guard_layer(report guard_checks nlohmann_json::nlohmann_json)
+
+file(GLOB command_sources CONFIGURE_DEPENDS src/report/command/*.cpp)
+add_executable(guard ${command_sources})
+target_link_libraries(guard PRIVATE guard_report CLI11::CLI11)
+target_compile_definitions(guard PRIVATE GUARD_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,19 @@
+// The subcommands of `guard`. Each returns the exit status, or throws std::runtime_error for status 2.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace guard {
+
+std::string library_path();
+
+// Puts libguard first in this process's LD_PRELOAD, for the programs that it starts.
+void preload_library();
+
+int run_command(const std::vector<std::string>& command);
+int report_command(const std::string& run, bool json);
+int doctor_command(const std::string& python);
+int options_command();
+
+}  // namespace guard

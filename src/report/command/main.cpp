@@ -1,0 +1,60 @@
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+
+#include "report/command/commands.h"
+
+namespace {
+
+int dispatch(int argc, char** argv) {
+  CLI::App app("Explains mismatched collectives, hangs and bad labels in PyTorch jobs.", "guard");
+  app.set_version_flag("--version", "libguard " GUARD_VERSION);
+  app.require_subcommand(0, 1);
+
+  CLI::App* run = app.add_subcommand("run", "Run a command under libguard: guard run -- COMMAND...");
+  std::string directory;
+  bool json = false;
+  CLI::App* report = app.add_subcommand("report", "Explain a recorded run");
+  report->add_option("RUN", directory, "A run's directory; by default the latest in GUARD_DIR");
+  report->add_flag("--json", json, "Print JSON");
+  report->footer("Exit status: 0 with no error found, 1 with one, 2 if the run cannot be read.");
+  std::string python = "python3";
+  CLI::App* doctor = app.add_subcommand("doctor", "List what is hooked, and what is not, for a Python");
+  doctor->add_option("PYTHON,--python", python, "The interpreter to examine")->capture_default_str();
+  doctor->footer("Exit status: 0 if all is hooked, 1 if something is not, 2 if it cannot tell.");
+  const CLI::App* path = app.add_subcommand("path", "Print the path of libguard.so, for LD_PRELOAD");
+  const CLI::App* options = app.add_subcommand("options", "List the GUARD_* environment variables");
+
+  // The command's own arguments are not ours to parse, whatever they look like.
+  if (argc > 2 && argv[1] == run->get_name() && (argv[2][0] != '-' || argv[2] == std::string_view("--"))) {
+    const int first = argv[2][0] == '-' ? 3 : 2;
+    if (first < argc) return guard::run_command({argv + first, argv + argc});
+    argc = 2;
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  if (run->parsed()) throw std::runtime_error("nothing to run; use: guard run -- COMMAND...");
+  if (report->parsed()) return guard::report_command(directory, json);
+  if (doctor->parsed()) return guard::doctor_command(python);
+  if (options->parsed()) return guard::options_command();
+  if (path->parsed()) {
+    fmt::print("{}\n", guard::library_path());
+    return 0;
+  }
+  fmt::print(stderr, "{}", app.help());
+  return 2;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return dispatch(argc, argv);
+  } catch (const std::exception& error) {
+    (void)fprintf(stderr, "guard: %s\n", error.what());
+    return 2;
+  }
+}

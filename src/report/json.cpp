@@ -1,0 +1,114 @@
+#include "report/json.h"
+
+#include <nlohmann/json.hpp>
+#include <stdexcept>
+
+#include "journal/layout.h"
+#include "report/text.h"
+
+namespace guard {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json encode(const Value& value) {
+  return std::visit(
+      []<class T>(const T& item) {
+        if constexpr (std::is_same_v<T, std::monostate>) {
+          return Json();
+        } else if constexpr (std::is_same_v<T, Value::List>) {
+          Json list = Json::array();
+          for (const Value& element : item) list.push_back(encode(element));
+          return list;
+        } else if constexpr (std::is_same_v<T, Value::Object>) {
+          Json object = Json::object();
+          for (const auto& [name, element] : item) object[name] = encode(element);
+          return object;
+        } else {
+          return Json(item);
+        }
+      },
+      value.data);
+}
+
+Value decode(const Json& json, int depth = 0) {
+  constexpr int kDeepest = 32;
+  if (depth > kDeepest) throw std::runtime_error("not a saved finding");
+  if (json.is_boolean()) return json.get<bool>();
+  if (json.is_number_integer()) return json.get<int64_t>();
+  if (json.is_number()) return json.get<double>();
+  if (json.is_string()) return json.get<std::string>();
+  if (json.is_array()) {
+    Value::List list;
+    for (const Json& element : json) list.push_back(decode(element, depth + 1));
+    return list;
+  }
+  if (!json.is_object()) return {};
+  Value::Object object;
+  for (const auto& item : json.items()) object.emplace_back(item.key(), decode(item.value(), depth + 1));
+  return object;
+}
+
+// File names and exception messages need not be UTF-8.
+std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
+
+Value::Object common_fields(const Finding& finding) {
+  return {{"check", finding.check},
+          {"severity", finding.severity == Severity::kError ? "error" : "warning"},
+          {"summary", finding.summary},
+          {"culprits", finding.culprits},
+          {"evidence", finding.evidence},
+          {"help", Value::List(finding.help.begin(), finding.help.end())}};
+}
+
+}  // namespace
+
+std::string to_json(const Value& value) { return dump(encode(value)); }
+
+Value finding_value(const Finding& finding) {
+  Value::Object fields = common_fields(finding);
+  if (finding.cleared_after != 0) {
+    fields.emplace_back("cleared_after_seconds", static_cast<double>(finding.cleared_after) / kSecond);
+  }
+  fields.emplace_back("text", render(finding, false));
+  return fields;
+}
+
+std::string serialise(const Finding& finding) {
+  Json json = encode(common_fields(finding));
+  json["version"] = kFormatVersion;
+  json["key"] = finding.key;
+  json["time"] = finding.time;
+  json["brief"] = finding.brief;
+  json["cleared_after"] = finding.cleared_after;
+  json["lines"] = Json::array();
+  for (const Line& line : finding.lines) json["lines"].push_back({line.text, line.marked});
+  return dump(json);
+}
+
+Finding deserialise(const std::string& text) {
+  try {
+    const Json json = Json::parse(text);
+    if (json.at("version") != kFormatVersion)
+      throw std::runtime_error("a finding in a format that is not known");
+    if (!json.at("evidence").is_object()) throw std::runtime_error("not a saved finding");
+    Finding finding{
+        .check = json.at("check"),
+        .severity = json.at("severity") == "error" ? Severity::kError : Severity::kWarning,
+        .summary = json.at("summary"),
+        .culprits = json.at("culprits"),
+        .evidence = std::get<Value::Object>(decode(json.at("evidence")).data),
+        .help = json.at("help"),
+        .key = json.at("key"),
+        .time = json.at("time"),
+        .brief = json.at("brief"),
+        .cleared_after = json.at("cleared_after"),
+    };
+    for (const Json& line : json.at("lines")) finding.lines.push_back({line.at(0), line.at(1)});
+    return finding;
+  } catch (const Json::exception&) {
+    throw std::runtime_error("truncated, or not a saved finding");
+  }
+}
+
+}  // namespace guard

@@ -1,0 +1,66 @@
+#include "report/saved.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "journal/system.h"
+#include "report/json.h"
+
+namespace guard {
+namespace {
+
+std::string path_of(const std::string& run, const Finding& finding) {
+  return fmt::format("{}/{}-{:016x}{}", run, finding.check, finding.key, kFindingSuffix);
+}
+
+// A finding gets its real name only once it is whole. Returns an empty path on failure.
+std::string write_draft(const std::string& run, const Finding& finding) {
+  std::string path = fmt::format("{}.{}.partial", path_of(run, finding), syscall(SYS_gettid));
+  const std::string text = serialise(finding);
+  const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0600);
+  if (descriptor < 0) return "";
+  const bool written = write_all(descriptor, text);
+  close(descriptor);
+  if (written) return path;
+  unlink(path.c_str());
+  return "";
+}
+
+}  // namespace
+
+bool claim_finding(const std::string& run, const Finding& finding) {
+  if (run.empty()) return true;
+  const std::string draft = write_draft(run, finding);
+  if (draft.empty()) return !is_saved(run, finding);
+  const bool taken = link(draft.c_str(), path_of(run, finding).c_str()) != 0 && errno == EEXIST;
+  unlink(draft.c_str());
+  return !taken;
+}
+
+void replace_finding(const std::string& run, const Finding& finding) {
+  const std::string draft = write_draft(run, finding);
+  if (!draft.empty() && rename(draft.c_str(), path_of(run, finding).c_str()) != 0) unlink(draft.c_str());
+}
+
+void remove_finding(const std::string& run, const Finding& finding) { unlink(path_of(run, finding).c_str()); }
+
+bool is_saved(const std::string& run, const Finding& finding) {
+  return access(path_of(run, finding).c_str(), F_OK) == 0;
+}
+
+std::vector<Finding> load_findings(const std::string& run, std::vector<SkippedFile>* skipped) {
+  std::vector<Finding> findings;
+  for (const std::string& name : list_directory(run)) {
+    if (!name.ends_with(kFindingSuffix)) continue;
+    try {
+      findings.push_back(deserialise(read_file(fmt::format("{}/{}", run, name)).value_or("")));
+    } catch (const std::runtime_error& error) {
+      if (skipped != nullptr) skipped->push_back({name, error.what()});
+    }
+  }
+  return findings;
+}
+
+}  // namespace guard

@@ -1,0 +1,20 @@
+// Findings that a running job reached, kept in its run. Some, such as a deadlock, can only be seen live.
+#pragma once
+
+#include <optional>
+
+#include "checks/finding.h"
+#include "journal/reader.h"
+
+namespace guard {
+
+// True for exactly one caller per finding, in any process: the one that must print it.
+// Also true if it cannot be saved, since a repeated report is better than none.
+bool claim_finding(const std::string& run, const Finding& finding);
+
+void replace_finding(const std::string& run, const Finding& finding);
+void remove_finding(const std::string& run, const Finding& finding);
+bool is_saved(const std::string& run, const Finding& finding);
+std::vector<Finding> load_findings(const std::string& run, std::vector<SkippedFile>* skipped = nullptr);
+
+}  // namespace guard

@@ -1,0 +1,97 @@
+#include "report/text.h"
+
+#include <fmt/format.h>
+
+#include "checks/words.h"
+#include "journal/system.h"
+
+namespace guard {
+namespace {
+
+constexpr size_t kWidth = 100;
+
+// Paths, messages and source text come from the program, and must not be able to steer the terminal.
+std::string printable(std::string text) {
+  for (char& c : text) {
+    if (static_cast<unsigned char>(c) < ' ' || c == '\x7f') c = ' ';
+  }
+  return text;
+}
+
+std::string paint(const std::string& text, const char* style, bool colour) {
+  return colour ? fmt::format("\x1b[{}m{}\x1b[0m", style, text) : text;
+}
+
+std::string source_text(const std::string& path, int number) {
+  constexpr size_t kLongest = 160;
+  const std::string file = read_file(path).value_or("");
+  size_t start = 0;
+  for (int line = 1; line < number && start != std::string::npos; ++line) {
+    start = file.find('\n', start);
+    if (start != std::string::npos) ++start;
+  }
+  if (number < 1 || start == std::string::npos) return "";
+  std::string text = file.substr(start, file.find('\n', start) - start);
+  text.erase(0, text.find_first_not_of(" \t"));
+  text.erase(text.find_last_not_of(" \t\r") + 1);
+  if (text.size() <= kLongest) return text;
+  size_t end = kLongest;
+  while (end > 0 && (static_cast<unsigned char>(text[end]) & 0xc0) == 0x80)
+    --end;  // inside a UTF-8 character
+  return text.substr(0, end) + " ...";
+}
+
+std::string wrap(std::string_view text, size_t indent) {
+  std::string wrapped;
+  while (indent + text.size() > kWidth) {
+    const size_t space = text.rfind(' ', kWidth - indent);
+    if (space == std::string_view::npos) break;
+    wrapped += fmt::format("{}\n{:{}}", text.substr(0, space), "", indent);
+    text.remove_prefix(space + 1);
+  }
+  return wrapped.append(text);
+}
+
+}  // namespace
+
+void attach_sources(Finding& finding) {
+  Lines lines;
+  for (Line& line : finding.lines) {
+    if (!line.source_file.empty()) {
+      const std::string source = source_text(line.source_file, line.source_line);
+      if (source.empty()) continue;
+      line = {line.text + source};
+    }
+    lines.push_back(std::move(line));
+  }
+  finding.lines = std::move(lines);
+}
+
+std::string render_lines(const Lines& lines, bool colour) {
+  std::string text;
+  for (const Line& line : lines) {
+    if (line.source_file.empty()) text += paint(printable(line.text), "1", colour && line.marked) + "\n";
+  }
+  return text;
+}
+
+std::string render(const Finding& finding, bool colour, const std::string& run) {
+  const bool error = finding.severity == Severity::kError;
+  const std::string label = fmt::format("{}[{}]", error ? "error" : "warning", printable(finding.check));
+  std::string text = fmt::format("libguard: {}: {}\n", paint(label, error ? "1;31" : "1;33", colour),
+                                 paint(printable(finding.summary), "1", colour));
+  text += render_lines(finding.lines, colour);
+  if (finding.brief) return text;
+  if (!finding.help.empty() || !run.empty()) text += "\n";
+  for (const std::string& help : finding.help) {
+    text += fmt::format("  {} {}\n", paint("help:", "1;36", colour), wrap(printable(help), sizeof "  help:"));
+  }
+  if (!run.empty()) text += fmt::format("  more: guard report {}\n", printable(run));
+  return text;
+}
+
+std::string render_cleared(const Finding& stall) {
+  return fmt::format("libguard: the stall cleared after {}\n", duration_text(stall.cleared_after));
+}
+
+}  // namespace guard
