@@ -42,6 +42,8 @@ endfunction()
 guard_layer(journal fmt::fmt-header-only)
 guard_layer(checks guard_journal)
 guard_layer(report guard_checks nlohmann_json::nlohmann_json)
+guard_layer(process guard_journal ${CMAKE_DL_LIBS} Threads::Threads)
+target_include_directories(guard_process SYSTEM PRIVATE ${LIBUNWIND_INCLUDE_DIR})
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/report/command/*.cpp)
 add_executable(guard ${command_sources})

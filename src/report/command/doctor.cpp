@@ -13,7 +13,7 @@ namespace guard {
 namespace {
 
 // Only the library, inside the user's own Python, can tell what it would hook there.
-constexpr const char* kProbe = R"(
+constexpr const char* kProbe = R"probe(
 import ctypes, sys
 print("python   %s (%s)" % (sys.executable, sys.version.split()[0]))
 try:
@@ -28,22 +28,22 @@ except AttributeError:
     print("guard: LD_PRELOAD has no effect on this Python", file=sys.stderr)
     sys.exit(2)
 sys.exit(diagnose())
-)";
+)probe";
 
 bool describe_settings() {
-      const Options options = parse_options(environ);
-      bool healthy = options.complaints.empty();
-      fmt::print("library  {}\n", library_path());
-      try {
-        fmt::print("runs     {}\n", prepare_root(options.directory));
-      } catch (const std::runtime_error& error) {
-        fmt::print("problem  {}\n", error.what());
-        healthy = false;
-      }
-      for (const std::string& complaint : options.complaints) fmt::print("problem  {}\n", complaint);
-      if (options.mode == Mode::kOff) fmt::print("problem  GUARD_MODE=off turns every check off\n");
-      return healthy && options.mode != Mode::kOff;
-    }
+  const Options options = parse_options(environ);
+  bool healthy = options.complaints.empty();
+  fmt::print("library  {}\n", library_path());
+  try {
+    fmt::print("runs     {}\n", prepare_root(options.directory));
+  } catch (const std::runtime_error& error) {
+    fmt::print("problem  {}\n", error.what());
+    healthy = false;
+  }
+  for (const std::string& complaint : options.complaints) fmt::print("problem  {}\n", complaint);
+  if (options.mode == Mode::kOff) fmt::print("problem  GUARD_MODE=off turns every check off\n");
+  return healthy && options.mode != Mode::kOff;
+}
 
 }  // namespace
 

@@ -1,0 +1,15 @@
+// Reads a tensor's elements in row-major order, whatever its strides.
+#pragma once
+
+#include "process/tensor.h"
+
+namespace guard {
+
+bool is_integer(uint8_t dtype);
+bool is_real(uint8_t dtype);
+
+// Each needs a dtype for which the function above holds, and 0 <= flat < numel.
+int64_t integer_at(const TensorData& data, int64_t flat);
+double real_at(const TensorData& data, int64_t flat);
+
+}  // namespace guard

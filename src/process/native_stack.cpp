@@ -1,0 +1,144 @@
+#include "process/native_stack.h"
+
+#include <cxxabi.h>
+#include <dlfcn.h>
+#include <fmt/format.h>
+#include <libunwind.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "process/memory.h"
+#include "process/tasks.h"
+#include "process/thread_capture.h"
+
+namespace guard {
+namespace {
+
+#define GUARD_QUOTE(name) #name
+#define GUARD_LOAD(library, name) reinterpret_cast<decltype(&(name))>(dlsym(library, GUARD_QUOTE(name)))
+
+struct Target {
+  Memory memory;
+  ThreadCapture capture;
+};
+
+int read_word(unw_addr_space_t /*space*/, unw_word_t address, unw_word_t* value, int write, void* argument) {
+  const auto& [memory, capture] = *static_cast<Target*>(argument);
+  if (write != 0) return -UNW_EINVAL;
+  const uintptr_t offset = address - capture.registers[REG_RSP];
+  if (offset < capture.stack.size() && offset + sizeof *value <= capture.stack.size()) {
+    memcpy(value, &capture.stack[offset], sizeof *value);
+    return 0;
+  }
+  return memory.read(address, value, sizeof *value) ? 0 : -UNW_EINVAL;
+}
+
+int read_register(unw_addr_space_t /*space*/, unw_regnum_t number, unw_word_t* value, int write,
+                  void* argument) {
+  // In the order of libunwind's numbers.
+  constexpr auto kRegisters =
+      std::to_array<int>({REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP, REG_R8,
+                          REG_R9, REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15, REG_RIP});
+  if (write != 0 || number < 0 || number >= std::ssize(kRegisters)) return -UNW_EBADREG;
+  *value = static_cast<Target*>(argument)->capture.registers[kRegisters[number]];
+  return 0;
+}
+
+// It is loaded privately because it also defines _Unwind_*, and would take over the program's C++ exceptions.
+// Its interface for other processes is used even for this one: that way every read goes through read_word,
+// and a stack that changes under it cannot cause a crash.
+struct Unwinder {
+  void* library = dlopen("libunwind-x86_64.so.8", RTLD_NOW | RTLD_LOCAL);
+  decltype(&unw_init_remote) begin = nullptr;
+  decltype(&unw_step) step = nullptr;
+  decltype(&unw_get_reg) get_register = nullptr;
+  decltype(&unw_get_proc_name) get_name = nullptr;
+  decltype(&unw_get_proc_info) get_info = nullptr;
+  unw_addr_space_t space = nullptr;
+
+  Unwinder() {
+    if (library == nullptr) return;
+    begin = GUARD_LOAD(library, unw_init_remote);
+    step = GUARD_LOAD(library, unw_step);
+    get_register = GUARD_LOAD(library, unw_get_reg);
+    get_name = GUARD_LOAD(library, unw_get_proc_name);
+    get_info = GUARD_LOAD(library, unw_get_proc_info);
+    const auto get_accessors = GUARD_LOAD(library, unw_get_accessors);
+    const auto create = GUARD_LOAD(library, unw_create_addr_space);
+    const auto* local = GUARD_LOAD(library, unw_local_addr_space);
+    if (get_accessors == nullptr || create == nullptr || local == nullptr) return;
+    unw_accessors_t accessors = *get_accessors(*local);
+    accessors.access_mem = read_word;
+    accessors.access_reg = read_register;
+    space = create(&accessors, 0);
+  }
+};
+
+const Unwinder& unwinder() {
+  static const Unwinder instance;
+  return instance;
+}
+
+// Without its parameters and template arguments.
+std::string readable_name(const char* symbol) {
+  const std::unique_ptr<char, void (*)(void*)> demangled(
+      abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr), free);
+  std::string name;
+  int depth = 0;
+  for (const char c : std::string_view(demangled && symbol[0] == '_' ? demangled.get() : symbol)) {
+    if (c == '(' || c == '<') ++depth;
+    if (depth == 0) name += c;
+    if ((c == ')' || c == '>') && depth > 0) --depth;
+  }
+  return name;
+}
+
+// libunwind offers the nearest symbol, however far. It is the right one only if the function starts there.
+std::optional<Frame> name_frame(unw_cursor_t& cursor, uintptr_t instruction) {
+  Dl_info info{};
+  if (dladdr(reinterpret_cast<void*>(instruction - 1), &info) == 0 || info.dli_fname == nullptr)
+    return std::nullopt;
+  const std::string_view path = info.dli_fname;
+  Frame frame{.file = std::string(path.substr(path.rfind('/') + 1))};
+  std::array<char, 512> symbol{};
+  unw_word_t offset = 0;
+  unw_proc_info_t function{};
+  if (info.dli_sname != nullptr) {
+    frame.function = readable_name(info.dli_sname);
+  } else if (unwinder().get_name(&cursor, symbol.data(), symbol.size(), &offset) == 0 &&
+             unwinder().get_info(&cursor, &function) == 0 && function.start_ip == instruction - offset) {
+    frame.function = readable_name(symbol.data());
+  } else {
+    frame.function = fmt::format("+{:#x}", instruction - reinterpret_cast<uintptr_t>(info.dli_fbase));
+  }
+  return frame;
+}
+
+}  // namespace
+
+bool can_unwind() { return unwinder().space != nullptr; }
+
+Stack read_native_stack(pid_t pid, pid_t tid) {
+  constexpr size_t kMostFrames = 16;
+  // Unwind tables and names come from this process, so they fit only a child with the same addresses.
+  const auto* own_code = reinterpret_cast<const void*>(&can_unwind);
+  if (!can_unwind() || address_in(pid, own_code) != reinterpret_cast<uintptr_t>(own_code)) return {};
+  auto capture = capture_thread(pid, tid);
+  if (!capture) return {};
+  Target target{Memory(pid), std::move(*capture)};
+  unw_cursor_t cursor{};
+  if (unwinder().begin(&cursor, unwinder().space, &target) != 0) return {};
+  Stack frames;
+  do {
+    unw_word_t instruction = 0;
+    unwinder().get_register(&cursor, UNW_REG_IP, &instruction);
+    const auto frame = name_frame(cursor, instruction);
+    if (!frame) break;
+    frames.push_back(*frame);
+  } while (frames.size() < kMostFrames && unwinder().step(&cursor) > 0);
+  std::reverse(frames.begin(), frames.end());
+  return frames;
+}
+
+}  // namespace guard

@@ -1,0 +1,119 @@
+#include "process/python_exception.h"
+
+#include <pthread.h>
+
+#include <cstring>
+#include <memory>
+
+#include "journal/system.h"
+#include "process/python_stack.h"
+#include "process/recording.h"
+#include "process/symbols.h"
+
+namespace guard {
+namespace {
+
+using AuditHook = int(const char* event, void* arguments, void* data);
+
+constinit Import<int(AuditHook*, void*)> add_audit_hook("PySys_AddAuditHook");
+constinit Import<int()> holds_gil("PyGILState_Check");
+constinit Import<int()> interpreter_is_up("Py_IsInitialized");
+constinit Import<int()> take_gil("PyGILState_Ensure");
+constinit Import<void(int)> release_gil("PyGILState_Release");
+constinit Import<void*(void*, ssize_t)> tuple_item("PyTuple_GetItem");
+constinit Import<void*(void*, const char*)> get_attribute("PyObject_GetAttrString");
+constinit Import<void*(void*, const char*, const char*, ...)> call_method("PyObject_CallMethod");
+constinit Import<void*(const char*)> sys_object("PySys_GetObject");
+constinit Import<void*(void*)> to_str("PyObject_Str");
+constinit Import<const char*(void*)> to_utf8("PyUnicode_AsUTF8");
+constinit Import<long(void*)> to_long("PyLong_AsLong");
+constinit Import<void(void*)> drop_reference("Py_DecRef");
+constinit Import<void()> clear_error("PyErr_Clear");
+
+constinit void (*exception_handler)(const UncaughtException&) = nullptr;
+
+struct Drop {
+  void operator()(void* object) const { drop_reference(object); }
+};
+using Reference = std::unique_ptr<void, Drop>;
+
+Reference own(void* object) {
+  if (object == nullptr) clear_error();
+  return Reference(object);
+}
+
+Reference attribute(void* object, const char* name) {
+  return object == nullptr ? nullptr : own(get_attribute(object, name));
+}
+
+std::string text_of(void* object) {
+  const Reference text = object == nullptr ? nullptr : own(to_str(object));
+  const char* utf8 = text ? to_utf8(text.get()) : nullptr;
+  if (utf8 == nullptr) clear_error();
+  return utf8 != nullptr ? utf8 : "?";
+}
+
+// Only the innermost frames are kept of a runaway recursion.
+StackId record_traceback(void* traceback) {
+  constexpr size_t kMostFrames = 200;
+  Stack frames;
+  for (Reference next; const Reference frame = attribute(traceback, "tb_frame"); traceback = next.get()) {
+    const Reference code = attribute(frame.get(), "f_code");
+    const Reference line = attribute(traceback, "tb_lineno");
+    frames.push_back({text_of(attribute(code.get(), "co_filename").get()),
+                      text_of(attribute(code.get(), "co_name").get()),
+                      line ? static_cast<int>(to_long(line.get())) : 0});
+    clear_error();
+    next = attribute(traceback, "tb_next");
+  }
+  StackBuilder builder;
+  for (size_t i = frames.size() - std::min(frames.size(), kMostFrames); i < frames.size(); ++i) {
+    builder.add(frames[i].file, frames[i].function, frames[i].line);
+  }
+  return builder.id();
+}
+
+// An extension may print an error through the same path and carry on, but then Python frames are running.
+int on_audit_event(const char* event, void* arguments, void* /*data*/) {
+  if (event[0] != 's' || strcmp(event, "sys.excepthook") != 0 || has_python_frames()) return 0;
+  try {
+    const std::string type = text_of(attribute(tuple_item(arguments, 1), "__name__").get());
+    const std::string message = text_of(tuple_item(arguments, 2));
+    exception_handler(
+        {message.empty() ? type : type + ": " + message, record_traceback(tuple_item(arguments, 3))});
+  } catch (const std::bad_alloc&) {
+    // The program's own traceback still follows.
+  }
+  return 0;
+}
+
+void* flush_streams(void* /*unused*/) {
+  const int state = take_gil();
+  for (const char* name : {"stdout", "stderr"}) {
+    if (void* stream = sys_object(name)) own(call_method(stream, "flush", nullptr));
+  }
+  release_gil(state);
+  return nullptr;
+}
+
+}  // namespace
+
+bool watch_uncaught_exceptions(void (*handler)(const UncaughtException&)) {
+  if (!add_audit_hook || !holds_gil || interpreter_is_up() == 0 || holds_gil() == 0) return false;
+  exception_handler = handler;
+  if (add_audit_hook(on_audit_event, nullptr) == 0) return true;
+  clear_error();
+  return false;
+}
+
+void flush_python_output(Nanos patience) {
+  pthread_t thread{};
+  if (!interpreter_is_up || interpreter_is_up() == 0 ||
+      pthread_create(&thread, nullptr, flush_streams, nullptr) != 0)
+    return;
+  const Nanos deadline = read_clock(CLOCK_REALTIME) + patience;
+  const timespec until{deadline / kSecond, deadline % kSecond};
+  pthread_timedjoin_np(thread, nullptr, &until);
+}
+
+}  // namespace guard

@@ -1,0 +1,21 @@
+// Learns of Python's uncaught exceptions without replacing sys.excepthook, which programs inspect and set.
+#pragma once
+
+#include <string>
+
+#include "journal/events.h"
+
+namespace guard {
+
+struct UncaughtException {
+  std::string text;  // "Type: message"
+  StackId stack;
+};
+
+// `handler` runs with the GIL, just before the traceback is printed. False unless the caller holds the GIL.
+bool watch_uncaught_exceptions(void (*handler)(const UncaughtException&));
+
+// Writes out what the program has printed, from a thread of its own. Gives up after `patience`.
+void flush_python_output(Nanos patience);
+
+}  // namespace guard

@@ -1,0 +1,40 @@
+// Where CPython keeps what a stack is made of. Reading it directly needs no GIL, which a hung thread may
+// hold.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace guard {
+
+// Offsets on x86-64. kAbsent marks a field that the version does not have.
+struct PythonLayout {
+  static constexpr int kAbsent = -1;
+  static constexpr int kNextThread = 8;
+  static constexpr int kObjectSize = 16;  // of a str or bytes
+  static constexpr int kStringState = 32;
+  static constexpr int kBytesData = 32;
+  static constexpr uint8_t kShimFrame = 3;  // FRAME_OWNED_BY_CSTACK
+
+  int minor;
+  int main_interpreter, first_thread;                              // in the runtime; in the interpreter
+  int pthread, frame_holder, frame_in_holder;                      // in a thread state
+  int code, previous, instruction, owner;                          // in a frame
+  int bytecode, file_name, function_name, line_table, first_line;  // in a code object
+  int ascii_data, compact_data;                                    // in a str
+};
+
+// To add a version: add a row, and run tests/layouts with that Python, which checks it against the headers.
+// clang-format off
+inline constexpr auto kPythonLayouts = std::to_array<PythonLayout>({
+    {10,  40,    8,  176, 24, -1,  32, 24, 96, -1,   -1, 104, 112, 120, 40,  48, 72},
+    {11,  48,   16,  152, 56,  8,  32, 48, 56, -1,  184, 112, 120, 136, 72,  48, 72},
+    {12,  48,   72,  136, 56,  0,   0,  8, 56, 70,  192, 112, 120, 136, 68,  40, 56},
+    {13, 640, 7344,  152, 72, -1,   0,  8, 56, 70,  200, 112, 120, 136, 68,  40, 56},
+});
+// clang-format on
+
+// Null if this process has no Python, or one that the table does not cover.
+const PythonLayout* python_layout();
+
+}  // namespace guard

@@ -1,0 +1,196 @@
+#include "process/python_stack.h"
+
+#include <unistd.h>
+
+#include <bit>
+
+#include "journal/hash.h"
+#include "journal/shared.h"
+#include "process/python_code.h"
+#include "process/recording.h"
+#include "process/symbols.h"
+#include "process/tasks.h"
+
+namespace guard {
+namespace {
+
+constexpr size_t kDeepest = 200;
+
+constinit Import<int()> python_is_initialized("Py_IsInitialized");
+constinit Import<void*()> python_thread_state("PyGILState_GetThisThreadState");
+constinit Import<char> python_runtime("_PyRuntime");
+constinit const PythonLayout* known_layout = nullptr;
+
+// While Python shuts down it frees the states of daemon threads that are still running native code.
+uintptr_t own_thread_state() {
+  if (known_layout == nullptr || python_is_initialized() == 0) return 0;
+  return reinterpret_cast<uintptr_t>(python_thread_state());
+}
+
+template <class Load>
+uintptr_t top_frame(uintptr_t state, Load load) {
+  if (state == 0) return 0;
+  const uintptr_t holder = load(state + known_layout->frame_holder);
+  if (holder == 0 || known_layout->frame_in_holder == PythonLayout::kAbsent) return holder;
+  return load(holder + known_layout->frame_in_holder);
+}
+
+struct RawFrame {
+  uintptr_t code;
+  int64_t offset;
+};
+
+// Innermost first.
+class RawStack {
+ public:
+  RawStack(Memory memory, uintptr_t state) : memory_(memory) {
+    uintptr_t frame = top_frame(state, [&](uintptr_t address) { return memory.at(address); });
+    for (size_t steps = 0; frame != 0 && size_ < kDeepest && steps < 2 * kDeepest; ++steps) {
+      const PythonLayout& layout = *known_layout;
+      if (layout.owner == PythonLayout::kAbsent ||
+          memory.at<uint8_t>(frame + layout.owner) != PythonLayout::kShimFrame) {
+        const uintptr_t code = memory.at(frame + layout.code);
+        if (code == 0) break;
+        frames_[size_++] = {
+            code, layout.bytecode == PythonLayout::kAbsent
+                      ? int64_t{2} * memory.at<int>(frame + layout.instruction)
+                      : static_cast<int64_t>(memory.at(frame + layout.instruction) - code - layout.bytecode)};
+      }
+      frame = memory.at(frame + layout.previous);
+    }
+  }
+
+  std::span<const RawFrame> frames() const { return {frames_.data(), size_}; }
+
+  std::string_view text(const RawFrame& frame, int field, std::span<char> buffer) const {
+    return read_python_string(*known_layout, memory_, memory_.at(frame.code + field), buffer);
+  }
+
+  void add_to(StackBuilder& builder) const {
+    std::array<char, 512> file{};
+    std::array<char, 128> function{};
+    for (size_t i = size_; i-- > 0;) {
+      const std::string_view name = text(frames_[i], known_layout->file_name, file);
+      builder.add(name.empty() ? "?" : name, text(frames_[i], known_layout->function_name, function),
+                  read_python_line(*known_layout, memory_, frames_[i].code, frames_[i].offset));
+    }
+  }
+
+ private:
+  Memory memory_;
+  size_t size_ = 0;
+  std::array<RawFrame, kDeepest> frames_;
+};
+
+// A freed code object's address is soon reused, so its file and first line are part of the hash.
+uint64_t hash_own_stack(uintptr_t state, const char* site) {
+  uint64_t hash = reinterpret_cast<uintptr_t>(site);
+  uintptr_t frame = top_frame(state, peek<uintptr_t>);
+  if (frame == 0) return mix(hash, 0);
+  const PythonLayout layout = *known_layout;
+  const uint64_t instruction_mask = layout.bytecode == PythonLayout::kAbsent ? 0xffffffff : ~uint64_t{0};
+  for (size_t depth = 0; frame != 0 && depth < 2 * kDeepest; frame = peek(frame + layout.previous), ++depth) {
+    if (layout.owner != PythonLayout::kAbsent &&
+        peek<uint8_t>(frame + layout.owner) == PythonLayout::kShimFrame)
+      continue;
+    const uintptr_t code = peek(frame + layout.code);
+    const uint64_t identity = code + (peek(code + layout.file_name) << 20) +
+                              (uint64_t{peek<uint32_t>(code + layout.first_line)} << 44);
+    hash = std::rotl(hash ^ identity, 23) * 0x9e3779b97f4a7c15ULL +
+           (peek(frame + layout.instruction) & instruction_mask);
+  }
+  return mix(hash, 0);
+}
+
+// A cache entry is the top of the hash and the stack's id. Stacks that found no room are cached too.
+constexpr uint64_t kIdMask = 0xffff;
+constexpr size_t kWays = 4;
+static_assert(Journal::kNodes <= kIdMask);
+
+[[gnu::noinline]] StackId add_site(uintptr_t state, const char* site, Importance importance, uint64_t hash,
+                                   std::atomic<uint64_t>* bucket) {
+  StackId id = 0;
+  if (importance == Importance::kEssential || stack_room_used() < 50) {
+    const RawStack stack(Memory::trusted(), state);
+    StackBuilder builder;
+    if (!builder.has_lock()) return 0;
+    stack.add_to(builder);
+    builder.add("", site, 0);
+    id = builder.id();
+  }
+  size_t way = 0;
+  while (way < kWays && bucket[way].load(std::memory_order_relaxed) != 0) ++way;
+  bucket[way < kWays ? way : (hash >> 32) % kWays].store((hash & ~kIdMask) | id, std::memory_order_release);
+  return id;
+}
+
+StackId record_stack(Memory memory, uintptr_t state) {
+  const RawStack stack(memory, state);
+  StackBuilder builder;
+  stack.add_to(builder);
+  return builder.id();
+}
+
+}  // namespace
+
+void prepare_python_stacks() {
+  if (python_is_initialized && python_thread_state && python_runtime) known_layout = python_layout();
+}
+
+bool is_python_thread() { return own_thread_state() != 0; }
+
+bool has_python_frames() { return !RawStack(Memory::trusted(), own_thread_state()).frames().empty(); }
+
+StackId count_site(const char* site, Importance importance) {
+  const uintptr_t state = own_thread_state();
+  const uint64_t hash = hash_own_stack(state, site);
+  std::atomic<uint64_t>* bucket = &recording->stack_cache[hash % (Recording::kCachedStacks / kWays) * kWays];
+  size_t way = 0;
+  uint64_t entry = 0;
+  while (way < kWays && (((entry = bucket[way].load(std::memory_order_acquire)) ^ hash) & ~kIdMask) != 0)
+    ++way;
+  const auto id =
+      static_cast<StackId>(way < kWays ? entry & kIdMask : add_site(state, site, importance, hash, bucket));
+  if (id != 0) shared::add(own_journal().nodes[id].count, 1);
+  return id;
+}
+
+StackId record_own_stack() { return record_stack(Memory(getpid()), own_thread_state()); }
+
+bool own_stack_has(std::string_view function) {
+  const RawStack stack(Memory::trusted(), own_thread_state());
+  std::array<char, 128> name{};
+  return std::ranges::any_of(stack.frames(), [&](const RawFrame& frame) {
+    return stack.text(frame, known_layout->function_name, name) == function;
+  });
+}
+
+std::vector<PythonThread> list_python_threads(pid_t pid) {
+  // Python 3.10 does not keep the kernel's thread id, and later ones may keep a stale one after fork.
+  constexpr int kTidInGlibcThread = 720;
+  constexpr size_t kMostThreads = 4096;
+  std::vector<PythonThread> threads;
+  const uintptr_t runtime = known_layout == nullptr ? 0 : address_in(pid, python_runtime.get());
+  if (runtime == 0) return threads;
+  const Memory memory(pid);
+  uintptr_t state =
+      memory.at(memory.at(runtime + known_layout->main_interpreter) + known_layout->first_thread);
+  for (; state != 0 && threads.size() < kMostThreads; state = memory.at(state + PythonLayout::kNextThread)) {
+    threads.push_back(
+        {memory.at<pid_t>(memory.at(state + known_layout->pthread) + kTidInGlibcThread), state});
+  }
+  return threads;
+}
+
+StackId record_thread_stack(pid_t pid, const PythonThread& thread) {
+  return record_stack(Memory(pid), thread.state);
+}
+
+uint64_t thread_position(pid_t pid, const PythonThread& thread) {
+  const RawStack stack(Memory(pid), thread.state);
+  uint64_t position = 0;
+  for (const RawFrame& frame : stack.frames()) position = hash_of(position, frame.code, frame.offset);
+  return position;
+}
+
+}  // namespace guard

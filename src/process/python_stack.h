@@ -1,0 +1,44 @@
+// Python stacks, read without the GIL and without calling into the interpreter's objects.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "journal/events.h"
+#include "process/memory.h"
+
+namespace guard {
+
+// Looks up what the functions below need, so that they are async-signal-safe afterwards.
+void prepare_python_stacks();
+
+bool is_python_thread();
+bool has_python_frames();
+
+enum class Importance {
+  kEssential,
+  kOptional,  // a new stack is not added once half the room is used
+};
+
+// The calling thread's stack with `site` as its leaf, whose count goes up by one. `site` must be a
+// constant: its address is part of the cache key. A stack seen before costs no lock and no allocation.
+StackId count_site(const char* site, Importance importance = Importance::kEssential);
+
+// The calling thread's stack, even if the heap is damaged.
+StackId record_own_stack();
+bool own_stack_has(std::string_view function);
+
+struct PythonThread {
+  pid_t tid;
+  uintptr_t state;
+};
+
+// Of this process, or of a child that runs the same Python.
+std::vector<PythonThread> list_python_threads(pid_t pid);
+
+StackId record_thread_stack(pid_t pid, const PythonThread& thread);
+
+// Changes when the thread moves to another instruction or frame. Zero if it has no frames.
+uint64_t thread_position(pid_t pid, const PythonThread& thread);
+
+}  // namespace guard

@@ -1,0 +1,21 @@
+// Identifies a process group by the key-value store that its ranks meet in.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace guard {
+
+struct StorePath {
+  std::optional<uint64_t> address;  // of the TCP or file store underneath; nothing for any other kind
+  uint64_t prefixes = 0;
+  std::string group_name;  // as torch.distributed names it; empty for a backend made by hand
+};
+
+// Nothing if this PyTorch's stores cannot be read.
+std::optional<StorePath> read_store_path(const void* store);
+
+uint64_t tcp_address(const std::string& host, int port);
+
+}  // namespace guard

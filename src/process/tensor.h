@@ -1,0 +1,41 @@
+// PyTorch's tensors, through its stable C interface.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "journal/events.h"
+
+namespace guard {
+
+// Has the layout of at::Tensor, so that hooks can take references to tensors and to vectors of them.
+struct Tensor {
+  void* implementation;
+};
+
+bool can_read_tensors();
+bool is_defined(const Tensor& tensor);
+std::span<const int64_t> sizes_of(const Tensor& tensor);
+TensorInfo describe(const Tensor& tensor);
+
+// Several tensors as the one flat buffer that the backend makes of them.
+TensorInfo describe(std::span<const Tensor> tensors);
+
+// The tensor that this one is a view of, or null.
+const Tensor* base_of(const Tensor& tensor);
+
+struct TensorData {
+  const void* start;
+  uint8_t dtype;
+  int64_t numel;
+  std::span<const int64_t> sizes;
+  std::span<const int64_t> strides;
+};
+
+// Nothing unless it is an ordinary dense tensor with its elements in this process's memory.
+std::optional<TensorData> data_of(const Tensor& tensor);
+
+// Throws c10::Error, which reaches Python as RuntimeError.
+void raise_torch_error(const char* message);
+
+}  // namespace guard
