@@ -23,6 +23,8 @@ find_package(Threads REQUIRED)
 find_path(LIBUNWIND_INCLUDE_DIR libunwind.h REQUIRED)
 
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
+# A preloaded library may use the fast kind of thread-local storage, which also never allocates.
+add_compile_options(-ftls-model=initial-exec)
 if(GUARD_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -44,6 +46,16 @@ guard_layer(checks guard_journal)
 guard_layer(report guard_checks nlohmann_json::nlohmann_json)
 guard_layer(process guard_journal ${CMAKE_DL_LIBS} Threads::Threads)
 target_include_directories(guard_process SYSTEM PRIVATE ${LIBUNWIND_INCLUDE_DIR})
+
+guard_layer(monitor guard_report guard_process)
+
+file(GLOB hook_sources CONFIGURE_DEPENDS src/interpose/*.cpp)
+add_library(guard_preload SHARED ${hook_sources})
+set_target_properties(guard_preload PROPERTIES OUTPUT_NAME guard)
+target_link_libraries(guard_preload PRIVATE guard_monitor)
+# Its own libstdc++ keeps a conda environment's older one from breaking it, or being displaced by the system's.
+target_link_options(guard_preload PRIVATE -static-libstdc++
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/interpose/exports.map,--gc-sections,--as-needed,-z,now,-z,defs)
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/report/command/*.cpp)
 add_executable(guard ${command_sources})

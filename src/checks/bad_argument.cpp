@@ -234,10 +234,10 @@ Finding describe_fault(const Process& process, const Fault& fault, const Process
   if (!uncaught && ended_at(failed) != 0) {
     const bool trained_on = process.counters.backward_passes > fault.backward_passes;
     if (trained_on || ended_at(failed) - fault.time > 10 * kSecond) finding.severity = Severity::kWarning;
-    append(finding.lines, {{},
-                           {fmt::format("  The program caught PyTorch's error, and {} later it {}.",
-                                        duration_text(ended_at(failed) - fault.time), ending_text(failed))},
-                           {"  The two may be unrelated."}});
+    finding.lines.emplace_back();
+    finding.lines.push_back({fmt::format("  The program caught PyTorch's error, and {} later it {}.",
+                                         duration_text(ended_at(failed) - fault.time), ending_text(failed))});
+    if (finding.severity == Severity::kWarning) finding.lines.push_back({"  The two may be unrelated."});
   }
   finding.help = advise_on_fault(fault);
   finding.evidence = evidence_of(fault, stack);

@@ -103,9 +103,11 @@ std::string action_text(const Call& call, const GroupView* view) {
 std::string call_text(const Call& call, const GroupView* view) {
   const std::string action = action_text(call, view);
   const std::string_view name = op_name(call.op);
-  return fmt::format("{}{}{}{}{}", name, is_transfer(call.op) ? "" : fmt::format(" #{}", call.number + 1),
-                     call.tensor.present != 0 ? " of " + tensor_text(call.tensor) : "",
-                     action.substr(name.size()), view != nullptr ? " on " + view->text() : "");
+  return fmt::format(
+      "{}{}{}{}{}", name,
+      is_transfer(call.op) || call.number == kUnnumbered ? "" : fmt::format(" #{}", call.number + 1),
+      call.tensor.present != 0 ? " of " + tensor_text(call.tensor) : "", action.substr(name.size()),
+      view != nullptr ? " on " + view->text() : "");
 }
 
 Value::Object call_value(const Process& process, const Call& call, const GroupView* view) {

@@ -159,8 +159,10 @@ std::optional<Finding> check_timeout(const Roster& roster) {
   for (const Process& process : roster.job().processes) {
     const Call* call = fatal_call(process);
     if (call == nullptr || !has_failed(process) || (first && first->call->ended <= call->ended)) continue;
-    first = {
-        &process, {call->issued, call->serial, 0, WaitKind::kCall}, call, roster.group(process, call->group)};
+    first = {&process,
+             {call->issued, call->serial, process.identity.pid, WaitKind::kCall},
+             call,
+             roster.group(process, call->group)};
   }
   if (!first || first->view == nullptr || first->call->ended - first->call->issued < kSecond / 2)
     return std::nullopt;
@@ -186,7 +188,9 @@ std::optional<Finding> check_timeout(const Roster& roster) {
 }
 
 bool stall_continues(const Finding& stall, const std::vector<Wait>& waits) {
-  return std::ranges::any_of(waits, [&](const Wait& wait) { return wait.slot.since == stall.time; });
+  return std::ranges::any_of(waits, [&](const Wait& wait) {
+    return wait.slot.since == stall.time || (wait.call != nullptr && wait.call->issued == stall.time);
+  });
 }
 
 }  // namespace guard

@@ -44,8 +44,7 @@ ThreadKind classify_thread(const Process& process, const ThreadSample& thread) {
   if (slot != process.threads.end() && slot->since != 0) return ThreadKind::kWaiting;
   if (thread.is_python == 0) return ThreadKind::kFree;
   const Stack stack = process.stack(thread.python);
-  // A native thread that once ran a callback keeps an empty Python state.
-  if (stack.empty()) return thread.state == 'S' ? ThreadKind::kService : ThreadKind::kFree;
+  if (stack.empty()) return ThreadKind::kFree;
   for (const KnownThread& known : kKnownThreads) {
     if (has_frame(stack, known.file, known.function)) return known.kind;
   }

@@ -94,6 +94,7 @@ Wait make_wait(const Roster& roster, const Process& process, const ThreadSlot& s
   }
   wait.call = slot.kind == WaitKind::kCall ? process.call(slot.subject) : oldest_pending_collective(process);
   if (wait.call == nullptr) return wait;
+  if (wait.call->short_deadline != 0) wait.slot.short_deadline = 1;
   wait.view = roster.group(process, wait.call->group);
   if (wait.call->state == CallState::kPending) wait.need = need_of(roster, process, *wait.call);
   return wait;
@@ -111,7 +112,7 @@ std::vector<int> Need::ranks() const {
 
 Need need_of(const Roster& roster, const Process& process, const Call& call) {
   const GroupView* view = roster.group(process, call.group);
-  if (view == nullptr) return {};
+  if (view == nullptr || (call.number == kUnnumbered && !is_transfer(call.op))) return {};
   const int own_rank = process.group(call.group)->rank;
   // Data from or to a root travels along a tree, so a rank depends on only some of the others.
   Need need{.any_may_suffice = is_transfer(call.op) ? call.peer == kNoPeer : call.peer != kNoPeer};
@@ -126,6 +127,14 @@ Need need_of(const Roster& roster, const Process& process, const Call& call) {
     }
   }
   return need;
+}
+
+Nanos Wait::since() const {
+  const Nanos start = std::max(slot.since, process->vitals.resumed);
+  if (slot.tid != 0) return start;
+  const Census& census = process->census;
+  const bool idle = census.quiet_since != 0 && census.taken >= slot.since;
+  return std::max(start, idle ? census.quiet_since : std::max(process->vitals.heartbeat, census.taken));
 }
 
 Stack Wait::stack() const {
@@ -163,12 +172,9 @@ std::vector<Wait> find_waits(const Roster& roster) {
     }
     // Waits on a future cannot be hooked. An idle process with a call pending is taken to be in one.
     const Call* pending = oldest_pending_collective(process);
-    if (waits.size() != before || pending == nullptr || process.census.quiet_since == 0 ||
-        process.census.taken < pending->issued) {
-      continue;
+    if (waits.size() == before && pending != nullptr) {
+      waits.push_back(make_wait(roster, process, {pending->issued, pending->serial, 0, WaitKind::kCall}));
     }
-    const Nanos since = std::max(pending->issued, process.census.quiet_since);
-    waits.push_back(make_wait(roster, process, {since, pending->serial, 0, WaitKind::kCall}));
   }
   return waits;
 }

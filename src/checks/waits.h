@@ -24,7 +24,7 @@ struct Wait {
   Need need;
 
   // Time spent suspended does not count: everyone else may have been suspended too.
-  Nanos since() const { return std::max(slot.since, process->vitals.resumed); }
+  Nanos since() const;
   uint64_t group_key() const { return view != nullptr ? view->record->key : kStoreGroup; }
   Stack stack() const;
   std::string text() const;  // "barrier #3 on the default group (gloo, 2 ranks)"

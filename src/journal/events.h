@@ -70,10 +70,10 @@ struct Call {
   uint32_t tensor_count;  // above 1, `tensor` is the flat total of a coalesced call
   Op op;
   CallState state;
-  uint8_t reduction;  // c10d::ReduceOp
-  uint8_t awaited;    // a thread waits for it, so the ring must keep it
-  uint32_t unused;
-  TensorInfo tensor;  // what this rank contributes, or its buffer if it only receives
+  uint8_t reduction;        // c10d::ReduceOp
+  uint8_t awaited;          // a thread waits for it, so the ring must keep it
+  uint32_t short_deadline;  // the program asked for a timeout that will soon end it
+  TensorInfo tensor;        // what this rank contributes, or its buffer if it only receives
 };
 
 struct Group {

@@ -24,14 +24,18 @@ uint64_t take_serial(Journal& journal) {
 
 }  // namespace
 
+void note_issued(Group& group, uint64_t number) {
+  if (number >= shared::load(group.issued)) shared::store(group.issued, number + 1);
+}
+
 void write_call(Journal& journal, Group& group, Call& call) {
   call.serial = take_serial(journal);
   const uint32_t slot = call.serial % Journal::kCalls;
   shared::publish(journal.calls[slot], call);
   if (is_transfer(call.op)) {
     shared::add(journal.counters.open_transfers, 1);
-  } else if (call.number >= shared::load(group.issued)) {
-    shared::store(group.issued, call.number + 1);
+  } else if (call.number != kUnnumbered) {
+    note_issued(group, call.number);
   }
   if (call.number == kUnnumbered) return;
   const IndexKey key(call, group.rank);

@@ -11,6 +11,9 @@ namespace guard {
 // Of two ranks that write counterparts and then look at each other's index, at least one sees the other.
 void write_call(Journal& journal, Group& group, Call& call);
 
+// For a collective that takes a number and is not written with it.
+void note_issued(Group& group, uint64_t number);
+
 // The record of a call, or null once the ring has reused its slot.
 Call* find_call(Journal& journal, uint64_t serial);
 

@@ -30,7 +30,7 @@ constinit Import<long(void*)> to_long("PyLong_AsLong");
 constinit Import<void(void*)> drop_reference("Py_DecRef");
 constinit Import<void()> clear_error("PyErr_Clear");
 
-constinit void (*exception_handler)(const UncaughtException&) = nullptr;
+constinit ExceptionHandler* exception_handler = nullptr;
 
 struct Drop {
   void operator()(void* object) const { drop_reference(object); }
@@ -79,8 +79,10 @@ int on_audit_event(const char* event, void* arguments, void* /*data*/) {
   try {
     const std::string type = text_of(attribute(tuple_item(arguments, 1), "__name__").get());
     const std::string message = text_of(tuple_item(arguments, 2));
-    exception_handler(
+    const char* replacement = exception_handler(
         {message.empty() ? type : type + ": " + message, record_traceback(tuple_item(arguments, 3))});
+    if (replacement != nullptr)
+      own(call_method(tuple_item(arguments, 2), "__setattr__", "s(s)", "args", replacement));
   } catch (const std::bad_alloc&) {
     // The program's own traceback still follows.
   }
@@ -98,7 +100,7 @@ void* flush_streams(void* /*unused*/) {
 
 }  // namespace
 
-bool watch_uncaught_exceptions(void (*handler)(const UncaughtException&)) {
+bool watch_uncaught_exceptions(ExceptionHandler* handler) {
   if (!add_audit_hook || !holds_gil || interpreter_is_up() == 0 || holds_gil() == 0) return false;
   exception_handler = handler;
   if (add_audit_hook(on_audit_event, nullptr) == 0) return true;

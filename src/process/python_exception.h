@@ -12,8 +12,11 @@ struct UncaughtException {
   StackId stack;
 };
 
-// `handler` runs with the GIL, just before the traceback is printed. False unless the caller holds the GIL.
-bool watch_uncaught_exceptions(void (*handler)(const UncaughtException&));
+// Runs with the GIL, just before the traceback is printed. Returns a new message for the exception, or null.
+using ExceptionHandler = const char*(const UncaughtException&);
+
+// False unless the caller holds the GIL.
+bool watch_uncaught_exceptions(ExceptionHandler* handler);
 
 // Writes out what the program has printed, from a thread of its own. Gives up after `patience`.
 void flush_python_output(Nanos patience);

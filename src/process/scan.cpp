@@ -128,10 +128,10 @@ Scan scan_weights(const TensorData& data) {
   });
 }
 
-Scan scan_mask(const TensorData& data, int64_t source_size) {
+Scan scan_mask(const TensorData& data, int64_t copies, int64_t source_size) {
   if (!is_integer(data.dtype)) return std::nullopt;
   int64_t selected = 0;
-  for (int64_t flat = 0; flat < data.numel; ++flat) selected += integer_at(data, flat) != 0 ? 1 : 0;
+  for (int64_t flat = 0; flat < data.numel; ++flat) selected += integer_at(data, flat) != 0 ? copies : 0;
   if (selected <= source_size) return std::nullopt;
   return fault_of_total(FaultRule::kMaskCount, selected, 0, source_size);
 }

@@ -52,6 +52,18 @@ std::span<const int64_t> sizes_of(const Tensor& tensor) {
   return {sizes, sizes == nullptr ? 0 : static_cast<size_t>(query(get_dim, tensor))};
 }
 
+bool is_contiguous(const Tensor& tensor) {
+  if (!is_defined(tensor) || query(get_layout, tensor, kStridedLayout) != kStridedLayout) return false;
+  const std::span<const int64_t> sizes = sizes_of(tensor);
+  const int64_t* strides = query(get_strides, tensor);
+  if (strides == nullptr || std::ranges::count(sizes, 0) != 0) return true;
+  int64_t expected = 1;
+  for (size_t dim = sizes.size(); dim-- > 0; expected *= sizes[dim]) {
+    if (sizes[dim] != 1 && strides[dim] != expected) return false;
+  }
+  return true;
+}
+
 TensorInfo describe(const Tensor& tensor) {
   TensorInfo info{};
   if (!is_defined(tensor)) return info;

@@ -16,6 +16,7 @@ struct Tensor {
 bool can_read_tensors();
 bool is_defined(const Tensor& tensor);
 std::span<const int64_t> sizes_of(const Tensor& tensor);
+bool is_contiguous(const Tensor& tensor);  // false for a sparse tensor
 TensorInfo describe(const Tensor& tensor);
 
 // Several tensors as the one flat buffer that the backend makes of them.

@@ -1,0 +1,101 @@
+#include "interpose/collective.h"
+
+#include <numeric>
+
+#include "journal/writer.h"
+#include "monitor/admission.h"
+#include "monitor/state.h"
+#include "monitor/works.h"
+
+namespace guard {
+namespace {
+
+constinit thread_local CollectiveScope* open_collective = nullptr;
+
+// False if Gloo will reject these splits by itself.
+bool add_splits(std::vector<int64_t>& elements, const TensorInfo& tensor, const std::vector<int64_t>& rows,
+                int size) {
+  if (tensor.dims == 0) return false;
+  const int64_t total = tensor.sizes[0];
+  const int64_t row = total == 0 ? 0 : tensor.numel / total;
+  if (rows.empty()) {
+    elements.insert(elements.end(), size, total / size * row);
+    return total % size == 0;
+  }
+  if (std::ssize(rows) != size ||
+      std::ranges::any_of(rows, [&](int64_t count) { return count < 0 || count > total; }))
+    return false;
+  for (const int64_t count : rows) elements.push_back(count * row);
+  return std::accumulate(rows.begin(), rows.end(), int64_t{0}) == total;
+}
+
+std::span<const int64_t> splits_of(const AllToAll& exchange, const TensorInfo& input, int size) {
+  thread_local std::vector<int64_t> elements;
+  elements.clear();
+  const TensorInfo output = describe(exchange.output);
+  bool valid = false;
+  shielded([&] {
+    valid = output.dtype == input.dtype && add_splits(elements, input, exchange.input_splits, size) &&
+            add_splits(elements, output, exchange.output_splits, size);
+  });
+  return valid ? elements : std::span<const int64_t>();
+}
+
+}  // namespace
+
+CollectiveScope::CollectiveScope(const Collective& collective)
+    : collective_(collective), outer_(open_collective) {
+  if (outer_ != nullptr) collective_.op = outer_->collective_.op;
+  open_collective = this;
+}
+
+CollectiveScope::~CollectiveScope() {
+  if (outer_ != nullptr && number_) outer_->number_ = number_;
+  open_collective = outer_;
+}
+
+bool CollectiveScope::is_open() { return open_collective != nullptr; }
+
+Call CollectiveScope::admit(const void* backend) const {
+  LiveGroup* group = find_group(backend);
+  if (group == nullptr || !number_) return {};
+  Call call{.number = *number_,
+            .peer = static_cast<int32_t>(collective_.root),
+            .tensor_count = static_cast<uint32_t>(collective_.tensors.size()),
+            .op = collective_.op,
+            .reduction = collective_.reduction,
+            .short_deadline = group->short_timeout || is_short_call_timeout(collective_.timeout_ms),
+            .tensor = describe(collective_.tensors)};
+  admit_call(*group, call,
+             collective_.exchange != nullptr
+                 ? splits_of(*collective_.exchange, call.tensor, group->record->size)
+                 : std::span<const int64_t>());
+  return call;
+}
+
+void CollectiveScope::on_number(const void* backend, uint32_t number) {
+  CollectiveScope* scope = open_collective;
+  const bool runs_here = scope != nullptr && scope->collective_.op == Op::kMonitoredBarrier;
+  if (scope == nullptr || (runs_here && scope->number_)) {
+    // A collective that has no hook still must not look like one that never started.
+    if (LiveGroup* group = find_group(backend)) note_issued(*group->record, number);
+    return;
+  }
+  scope->number_ = number;
+  if (!runs_here) return;
+  const Call call = scope->admit(backend);
+  scope->serial_ = call.serial;
+  if (call.serial != 0) scope->wait_.emplace(WaitKind::kCall, call.serial, call.short_deadline != 0);
+}
+
+void CollectiveScope::on_enqueue(const void* backend, const void* work) {
+  if (open_collective == nullptr) return;
+  const Call call = open_collective->admit(backend);
+  if (call.serial != 0) track_work(work, call);
+}
+
+void CollectiveScope::finish(CallState outcome) const {
+  if (serial_ != 0) finish_call(serial_, outcome);
+}
+
+}  // namespace guard

@@ -1,0 +1,60 @@
+// The collective that a thread is in the middle of starting.
+//
+// Gloo checks a call's arguments, takes a number with nextTag, and hands the work to enqueue. It also builds
+// some collectives from others. So the hook on each collective only describes it, and the call is recorded
+// when it reaches enqueue: a call that Gloo rejects takes no number, and a composite one takes as many as it
+// does in Gloo.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "interpose/hook.h"
+#include "monitor/thread_slots.h"
+#include "process/tensor.h"
+
+namespace guard {
+
+struct AllToAll {
+  const Tensor& output;
+  const std::vector<int64_t>& output_splits;
+  const std::vector<int64_t>& input_splits;
+};
+
+struct Collective {
+  Op op;
+  std::span<const Tensor> tensors;
+  int64_t timeout_ms = -1;
+  int64_t root = kNoPeer;
+  uint8_t reduction = kNoReduction;
+  const AllToAll* exchange = nullptr;
+};
+
+class CollectiveScope {
+ public:
+  explicit CollectiveScope(const Collective& collective);
+  ~CollectiveScope();
+  CollectiveScope(const CollectiveScope&) = delete;
+  CollectiveScope& operator=(const CollectiveScope&) = delete;
+
+  // Whether the call being started is part of a collective.
+  static bool is_open();
+  static void on_number(const void* backend, uint32_t number);
+  static void on_enqueue(const void* backend, const void* work);
+
+  // Whether Gloo threw before it accepted the call that the program made.
+  bool was_rejected() const { return outer_ == nullptr && !number_; }
+  // For a collective that runs on the calling thread.
+  void finish(CallState outcome) const;
+
+ private:
+  Call admit(const void* backend) const;
+
+  Collective collective_;
+  CollectiveScope* outer_;
+  std::optional<uint32_t> number_;
+  uint64_t serial_ = 0;
+  std::optional<WaitScope> wait_;
+};
+
+}  // namespace guard

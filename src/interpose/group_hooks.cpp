@@ -1,0 +1,95 @@
+// Process groups being made and destroyed.
+#include <optional>
+#include <string>
+
+#include "interpose/hook.h"
+#include "journal/hash.h"
+#include "monitor/groups.h"
+#include "monitor/membership.h"
+#include "monitor/state.h"
+#include "monitor/thread_slots.h"
+#include "monitor/watchdog.h"
+#include "process/memory.h"
+#include "process/python_stack.h"
+#include "process/recording.h"
+#include "process/torch_layout.h"
+
+namespace guard {
+namespace {
+
+// A program may make stores of its own. Only init_process_group's is a wait for the other ranks.
+bool begin_rendezvous(const std::string& host, const void* options) {
+  if (!own_stack_has("init_process_group")) return false;
+  const auto workers = field_at<std::optional<size_t>>(options, torch_layout::kStoreOptionsWorkers);
+  const Identity& identity = own_journal().identity;
+  if (workers.value_or(0) < 2) return false;
+  // With no launcher, only the host of the store knows its rank at this point.
+  if (identity.role != Role::kRank && !field_at<bool>(options, torch_layout::kStoreOptionsIsServer))
+    return false;
+  join_world(tcp_address(host, field_at<uint16_t>(options, torch_layout::kStoreOptionsPort)),
+             identity.role == Role::kRank ? identity.rank : 0, static_cast<int>(*workers));
+  start_watchdog();
+  return true;
+}
+
+}  // namespace
+
+GUARD_HOOK("groups", tcp_store,
+           "_ZN4c10d8TCPStoreC1ENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKNS_15TCPStoreOptionsE",
+           void, void* self, const std::string* host, const void* options) {
+  std::optional<WaitScope> wait;
+  if (is_on_guard()) {
+    shielded([&] {
+      if (!begin_rendezvous(*host, options)) return;
+      wait.emplace(WaitKind::kStore, 0,
+                   is_short_group_timeout(field_at<int64_t>(options, torch_layout::kStoreOptionsTimeout)));
+    });
+  }
+  GUARD_REAL(tcp_store)(self, host, options);
+}
+
+GUARD_HOOK("groups", make_group,
+           "_ZN4c10d16ProcessGroupGlooC1ERKN3c1013intrusive_ptrINS_5StoreENS1_6detail34intrusive_target_"
+           "default_null_typeIS3_"
+           "EEEEiiNS2_INS0_7OptionsENS5_ISA_EEEE",
+           void, void* self, void* const* store, int rank, int size, void* const* options) {
+  LiveGroup* group = nullptr;
+  std::optional<WaitScope> wait;
+  if (is_on_guard() && *options != nullptr) {
+    shielded([&] {
+      const auto path = read_store_path(*store);
+      if (path)
+        group = begin_group(self, *path, rank, size,
+                            field_at<int64_t>(*options, torch_layout::kBackendOptionsTimeout));
+      if (group != nullptr) wait.emplace(WaitKind::kGroup, group->record->key, group->short_timeout);
+    });
+  }
+  run_watched([&] { GUARD_REAL(make_group)(self, store, rank, size, options); }, [&] { end_group(self); });
+  if (group != nullptr) shielded([&] { connect_group(*group); });
+}
+
+namespace {
+
+// It is recorded first, so that a peer that sees the connection close can tell why.
+template <class Destroy>
+void destroy_backend(void* self, Destroy destroy) {
+  if (is_awake()) end_group(self);
+  destroy(self);
+}
+
+}  // namespace
+
+GUARD_HOOK("groups", destroy_group, "_ZN4c10d16ProcessGroupGlooD1Ev", void, void* self) {
+  destroy_backend(self, GUARD_REAL(destroy_group));
+}
+
+GUARD_HOOK("groups", delete_group, "_ZN4c10d16ProcessGroupGlooD0Ev", void, void* self) {
+  destroy_backend(self, GUARD_REAL(delete_group));
+}
+
+GUARD_HOOK("groups", worker_thread, "_ZN4c10d16ProcessGroupGloo7runLoopEi", void, void* self, int index) {
+  note_backend_thread();
+  GUARD_REAL(worker_thread)(self, index);
+}
+
+}  // namespace guard

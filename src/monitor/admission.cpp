@@ -1,0 +1,97 @@
+#include "monitor/admission.h"
+
+#include "checks/agreement.h"
+#include "journal/call_index.h"
+#include "journal/shared.h"
+#include "journal/snapshot.h"
+#include "journal/system.h"
+#include "journal/writer.h"
+#include "monitor/state.h"
+#include "monitor/thread_slots.h"
+#include "monitor/verdict.h"
+#include "process/python_stack.h"
+#include "process/recording.h"
+#include "process/tensor.h"
+
+namespace guard {
+namespace {
+
+constinit thread_local uint64_t backward_pass = 0;
+
+bool disagrees(const Journal& peer, int peer_rank, uint64_t entry, const Side& own, int size) {
+  Call other{};
+  if (!shared::read(peer.calls[IndexKey::slot(entry)], other) || other.number != own.call.number ||
+      channel_of(other, peer_rank) != channel_of(own.call, own.rank)) {
+    return false;
+  }
+  thread_local std::vector<int64_t> splits;
+  const bool has_splits = other.op == Op::kAllToAll && read_splits(peer, other, size, splits);
+  return compare_calls(own, {other, peer_rank, has_splits ? splits : std::span<const int64_t>()}) !=
+         Difference::kNone;
+}
+
+enum class Objection { kNone, kMismatch, kGroupStopped };
+
+Objection consult_peers(const LiveGroup& group, const Call& call, std::span<const int64_t> splits) {
+  const int own_rank = group.record->rank;
+  const int size = group.record->size;
+  const auto stops = [&](const Journal& journal) {
+    return shared::load(journal.verdicts.count) != 0 && has_stopped(journal.verdicts, call.group);
+  };
+  if (stops(own_journal())) return Objection::kGroupStopped;
+  const IndexKey key(call, own_rank);
+  Objection objection = Objection::kNone;
+  for (int rank = 0; rank < size; ++rank) {
+    const Journal* peer = group.peers[rank];
+    if (peer == nullptr) continue;
+    if (stops(*peer)) return Objection::kGroupStopped;
+    if (call.number == kUnnumbered || (is_transfer(call.op) && rank != call.peer)) continue;
+    const uint64_t entry = shared::load(peer->index[key.position()], std::memory_order_seq_cst);
+    if (!key.same_call(entry) || (key.same_signature(entry) && call.op != Op::kAllToAll)) [[likely]]
+      continue;
+    shielded([&] {
+      if (disagrees(*peer, rank, entry, {call, own_rank, splits}, size)) objection = Objection::kMismatch;
+    });
+  }
+  return objection;
+}
+
+}  // namespace
+
+void admit_call(LiveGroup& group, Call& call, std::span<const int64_t> splits) {
+  Journal& journal = own_journal();
+  if (group.has_failed.load(std::memory_order_relaxed)) [[unlikely]] {
+    if (!is_transfer(call.op)) note_issued(*group.record, call.number);
+    call.number = kUnnumbered;
+  }
+  call.group = group.record->key;
+  call.stack = count_site(op_name(call.op));
+  call.backward_pass = backward_pass;
+  call.issued = now();
+  if (!splits.empty()) call.splits_end = write_splits(journal, splits);
+  note_calling_thread();
+  write_call(journal, *group.record, call);
+
+  const Objection objection =
+      consult_peers(group, call, call.splits_end != 0 ? splits : std::span<const int64_t>());
+  if (objection == Objection::kNone) [[likely]]
+    return;
+  std::string refusal;
+  shielded(
+      [&] { refusal = objection == Objection::kMismatch ? judge_mismatch(group) : explain_stopped_group(); });
+  if (refusal.empty() || !state().options.may_stop_job()) return;
+  end_call(journal, call.serial, CallState::kRefused, now());
+  raise_torch_error(refusal.c_str());
+}
+
+BackwardScope::BackwardScope() : outermost_(backward_pass == 0) {
+  if (!outermost_) return;
+  count_site(kBackwardSite);
+  backward_pass = shared::add(own_journal().counters.backward_passes, 1);
+}
+
+BackwardScope::~BackwardScope() {
+  if (outermost_) backward_pass = 0;
+}
+
+}  // namespace guard

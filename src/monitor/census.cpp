@@ -1,0 +1,172 @@
+#include "monitor/census.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <span>
+
+#include "journal/shared.h"
+#include "journal/system.h"
+#include "process/native_stack.h"
+#include "process/python_stack.h"
+#include "process/recording.h"
+#include "process/tasks.h"
+
+namespace guard {
+namespace {
+
+uint8_t percent_of(Nanos used, Nanos elapsed) {
+  return static_cast<uint8_t>(std::clamp<Nanos>(used * 100 / std::max<Nanos>(elapsed, 1), 0, UINT8_MAX));
+}
+
+ThreadSample sample_thread(pid_t pid, pid_t tid, const TaskStatus& status) {
+  const auto call = blocked_call(pid, tid);
+  return {.pid = pid, .tid = tid, .state = status.state, .untimed_lock = call && call->untimed_lock};
+}
+
+bool makes_calls(pid_t tid, const TaskStatus& status) {
+  const auto& slots = own_journal().threads;
+  // TensorPipe's threads run whatever another rank asks of them by RPC.
+  return status.name.starts_with("TP_") ||
+         std::ranges::any_of(slots, [&](const ThreadSlot& slot) { return shared::load(slot.tid) == tid; });
+}
+
+void publish_census(Census& slot, Census& census) {
+  census.serial = shared::load(slot.serial) + 1;
+  census.taken = now();
+  shared::publish(slot, census);
+}
+
+StackId record_native_stack(pid_t pid, pid_t tid) {
+  constexpr uint32_t kRoomForEvents = 75;
+  if (stack_room_used() > kRoomForEvents) return 0;
+  const std::lock_guard lock(unwinding_mutex());
+  const Stack frames = read_native_stack(pid, tid);
+  StackBuilder builder;
+  for (const Frame& frame : frames) builder.add(frame.file, frame.function, 0);
+  return builder.id();
+}
+
+struct Watched {
+  pid_t pid;
+  PythonThread thread;
+  Nanos cpu;
+  uint64_t position;
+  bool moved = false;
+};
+
+struct Usage {
+  Nanos cpu = 0;
+  uint64_t bytes = 0;
+};
+
+Usage usage_of(const std::vector<pid_t>& processes) {
+  Usage usage;
+  for (const pid_t pid : processes) {
+    usage.cpu += task_status(pid).value_or(TaskStatus{}).cpu;
+    usage.bytes += bytes_transferred(pid);
+  }
+  return usage;
+}
+
+std::vector<Watched> choose_threads(const std::vector<pid_t>& processes) {
+  std::vector<Watched> watched;
+  for (const pid_t pid : processes) {
+    std::vector<PythonThread> threads = list_python_threads(pid);
+    std::ranges::sort(threads, {},
+                      [&](const PythonThread& thread) { return std::pair(thread.tid != pid, thread.tid); });
+    // The main thread's native stack is worth having even from a Python that cannot be read.
+    if (threads.empty() && pid == getpid()) threads.push_back({pid, 0});
+    for (const PythonThread& thread : threads) {
+      const auto status = task_status(pid, thread.tid);
+      if (thread.tid > 0 && status && watched.size() < Census::kCapacity) {
+        watched.push_back({pid, thread, status->cpu, thread_position(pid, thread)});
+      }
+    }
+  }
+  return watched;
+}
+
+}  // namespace
+
+void CpuMeter::sample(Nanos time) {
+  constexpr uint8_t kQuietPercent = 10;
+  const Nanos used = read_clock(CLOCK_PROCESS_CPUTIME_ID) - read_clock(CLOCK_THREAD_CPUTIME_ID);
+  percent_ = time_ == 0 ? UINT8_MAX : percent_of(used - used_, time - time_);
+  if (percent_ >= kQuietPercent) {
+    quiet_since_ = 0;
+  } else if (quiet_since_ == 0) {
+    quiet_since_ = time_;
+  }
+  time_ = time;
+  used_ = used;
+}
+
+void take_census(const CpuMeter& cpu) {
+  const pid_t pid = getpid();
+  Census census{.quiet_since = cpu.quiet_since(), .cpu_percent = cpu.percent()};
+  const std::vector<PythonThread> python_threads = list_python_threads(pid);
+  // If the main thread is not found, the interpreter is not being read correctly.
+  census.complete = std::ranges::count(python_threads, pid, &PythonThread::tid) != 0 ? 1 : 0;
+  for (const pid_t tid : list_threads(pid)) {
+    const auto status = task_status(pid, tid);
+    const auto python = std::ranges::find(python_threads, tid, &PythonThread::tid);
+    if (!status || (python == python_threads.end() && !makes_calls(tid, *status))) continue;
+    if (census.count == Census::kCapacity) {
+      census.complete = 0;
+      break;
+    }
+    ThreadSample sample = sample_thread(pid, tid, *status);
+    sample.is_python = python != python_threads.end() && thread_position(pid, *python) != 0 ? 1 : 0;
+    // A native thread that once ran a callback keeps an empty Python state.
+    if (sample.is_python == 0 && sample.state == 'S' && !makes_calls(tid, *status) && tid != pid) continue;
+    // Each sample of a busy thread is a new stack, and would soon fill the journal.
+    if (sample.is_python != 0 && census.quiet_since != 0) sample.python = record_thread_stack(pid, *python);
+    census.threads[census.count++] = sample;
+  }
+  publish_census(own_journal().census, census);
+}
+
+void take_inspection() {
+  constexpr int kSamples = 8;
+  constexpr uint64_t kBusyBytes = uint64_t{256} * 1024;
+  std::vector<pid_t> processes = list_descendants(getpid());
+  processes.insert(processes.begin(), getpid());
+  std::vector<Watched> watched = choose_threads(processes);
+  const Nanos start = now();
+  const Nanos own_start = read_clock(CLOCK_THREAD_CPUTIME_ID);
+  const Usage before = usage_of(processes);
+  for (int sample = 0; sample < kSamples; ++sample) {
+    sleep_for(40 * kMillisecond);
+    for (Watched& one : watched)
+      one.moved = one.moved || thread_position(one.pid, one.thread) != one.position;
+  }
+  const Usage after = usage_of(processes);
+  const Nanos elapsed = now() - start;
+  const Nanos own_cpu = read_clock(CLOCK_THREAD_CPUTIME_ID) - own_start;
+
+  Census census{.doing_io = after.bytes > before.bytes + kBusyBytes,
+                .cpu_percent = percent_of(after.cpu - before.cpu - own_cpu, elapsed)};
+  for (const Watched& one : watched) {
+    const auto status = task_status(one.pid, one.thread.tid);
+    if (!status) continue;
+    ThreadSample& sample = census.threads[census.count++] = sample_thread(one.pid, one.thread.tid, *status);
+    sample.is_python = 1;
+    sample.moved = one.moved ? 1 : 0;
+    sample.cpu_percent = percent_of(status->cpu - one.cpu, elapsed);
+    sample.python = record_thread_stack(one.pid, one.thread);
+  }
+  constexpr uint32_t kMostUnwound = 16;
+  for (ThreadSample& sample : std::span(census.threads.data(), std::min(census.count, kMostUnwound))) {
+    sample.native = record_native_stack(sample.pid, sample.tid);
+  }
+  publish_census(own_journal().inspection, census);
+}
+
+std::timed_mutex& unwinding_mutex() {
+  static constinit std::timed_mutex mutex;
+  return mutex;
+}
+
+}  // namespace guard

@@ -1,0 +1,63 @@
+#include "monitor/faults.h"
+
+#include <charconv>
+
+#include "checks/bad_argument.h"
+#include "journal/shared.h"
+#include "journal/system.h"
+#include "monitor/membership.h"
+#include "monitor/state.h"
+#include "process/recording.h"
+#include "report/text.h"
+
+namespace guard {
+namespace {
+
+constinit std::array<char, 8192> prepared_text{};
+constinit std::atomic<size_t> prepared_size = 0;
+
+void prepare_text(const Fault& fault) {
+  const Process process = take_snapshot(own_journal());
+  Finding finding = describe_fault(process, fault, process);
+  append(finding.lines,
+         {{}, {"  The program caught PyTorch's error, and is failing now. The two may be unrelated."}});
+  attach_sources(finding);
+  const std::string text = render(finding, use_colour(), state().run);
+  prepared_size = 0;
+  prepared_size = text.copy(prepared_text.data(), prepared_text.size());
+}
+
+}  // namespace
+
+void record_fault(Fault fault, std::string_view op) {
+  Journal& journal = own_journal();
+  const std::lock_guard lock(state().mutex);
+  fault.serial = shared::add(journal.counters.faults, 1);
+  fault.time = now();
+  fault.backward_passes = shared::load(journal.counters.backward_passes);
+  fault.site_count = shared::load(journal.nodes[fault.stack].count);
+  shared::set_text(fault.op, op);
+  shared::publish(journal.fault, fault);
+  shielded(record_now);
+  if (journal.identity.role == Role::kSolo) prepare_text(fault);
+}
+
+// As in "index out of bounds: 0 <= tmp4 < 10L".
+void record_compiled_fault(std::string_view message, StackId stack) {
+  const size_t start = message.find("index out of bounds: 0 <= ");
+  const size_t less = message.find(" < ", start);
+  if (less == std::string_view::npos) return;
+  int64_t size = 0;
+  if (std::from_chars(message.data() + less + 3, message.data() + message.size(), size).ec != std::errc{})
+    size = 0;
+  record_fault({.max = size - 1, .stack = stack, .dim = -1, .rule = FaultRule::kCompiledIndexRange},
+               "torch.compile");
+}
+
+void print_prepared_fault() {
+  if (const size_t size = prepared_size.exchange(0)) print({prepared_text.data(), size});
+}
+
+void forget_prepared_fault() { prepared_size = 0; }
+
+}  // namespace guard

@@ -1,0 +1,148 @@
+#include "monitor/groups.h"
+
+#include <map>
+
+#include "journal/hash.h"
+#include "journal/shared.h"
+#include "journal/system.h"
+#include "journal/writer.h"
+#include "monitor/membership.h"
+#include "monitor/peers.h"
+#include "monitor/state.h"
+#include "monitor/thread_slots.h"
+#include "monitor/watchdog.h"
+#include "process/python_stack.h"
+#include "process/recording.h"
+
+namespace guard {
+namespace {
+
+// Parallel to the journal's group records, and searched without a lock.
+struct GroupTable {
+  std::array<std::atomic<const void*>, Journal::kGroups> backends{};
+  std::array<std::unique_ptr<LiveGroup>, Journal::kGroups> groups;
+  std::atomic<size_t> used = 0;
+  uint64_t worlds = 0;
+  std::map<uint64_t, uint64_t> times_made;  // in this world, for names that the program can use again
+};
+
+constinit std::atomic<GroupTable*> group_table = nullptr;
+
+// After destroy_process_group, the names and perhaps the address are all used again.
+uint64_t make_key(GroupTable& table, const StorePath& store, int size, bool is_default) {
+  if (is_default) {
+    ++table.worlds;
+    table.times_made.clear();
+  }
+  const uint64_t path = hash_of(store.address.value_or(0), store.prefixes, size);
+  const bool counted_name = !store.group_name.empty() && store.group_name.size() < 10;
+  return hash_of(path, table.worlds, counted_name ? 0 : ++table.times_made[path]);
+}
+
+}  // namespace
+
+TransferCounter::Channel* TransferCounter::find(uint64_t key, bool add) {
+  size_t at = key % kChannels;
+  while (channels_[at].key != 0 && channels_[at].key != key) at = (at + 1) % kChannels;
+  if (channels_[at].key == key) return &channels_[at];
+  if (!add || used_ >= kChannels * 3 / 4) return nullptr;
+  ++used_;
+  channels_[at].key = key;
+  return &channels_[at];
+}
+
+// A receive from any rank takes one sender's message, and which is not known, so its tag loses its order.
+uint64_t TransferCounter::next(Op op, int32_t peer, int32_t tag) {
+  const std::lock_guard lock(mutex_);
+  channels_.resize(kChannels);
+  const auto key_of = [&](int32_t other) { return hash_of(static_cast<int>(op), other, tag) | 1; };
+  if (op == Op::kRecv) {
+    const bool from_anyone = find(key_of(kNoPeer), peer == kNoPeer) != nullptr;
+    order_unknown_ = order_unknown_ || (peer == kNoPeer && !from_anyone);
+    if (from_anyone || order_unknown_) return kUnnumbered;
+  }
+  Channel* channel = find(key_of(peer), true);
+  return channel != nullptr ? channel->count++ : kUnnumbered;
+}
+
+LiveGroup* begin_group(const void* backend, const StorePath& store, int rank, int size, int64_t timeout_ms) {
+  if (size < 2 || rank < 0 || rank >= size) return nullptr;
+  const std::lock_guard lock(state().mutex);
+  const Identity& identity = own_journal().identity;
+  const bool is_default = store.group_name == "0" ||
+                          (store.group_name.empty() && identity.role != Role::kRank && identity.joined == 0);
+  if (is_default) join_world(store.address, rank, size);
+  if (state().run.empty() || (identity.role != Role::kRank && identity.joined == 0)) return nullptr;
+  // Under another backend's default group, this is the first sign that the rank has joined.
+  shared::store(own_journal().identity.joined, 1);
+  start_watchdog();
+
+  if (group_table == nullptr) group_table = new GroupTable;
+  GroupTable& table = *group_table;
+  Group record{.key = make_key(table, store, size, is_default),
+               .created = now(),
+               .size = size,
+               .rank = rank,
+               .stack = count_site("new_group"),
+               .is_default = is_default ? 1U : 0U};
+  shared::set_text(record.name, store.group_name);
+  auto group = std::make_unique<LiveGroup>();
+  group->backend = backend;
+  group->short_timeout = is_short_group_timeout(timeout_ms);
+  group->peers.resize(size);
+  group->record = write_group(own_journal(), record);
+  if (group->record == nullptr) return nullptr;
+  const size_t slot = group->record - own_journal().groups.data();
+  table.groups[slot] = std::move(group);
+  table.backends[slot] = backend;
+  table.used = std::max(table.used.load(), slot + 1);
+  return table.groups[slot].get();
+}
+
+// Every member writes its record before it connects, so by now all the guarded ones can be found.
+void connect_group(LiveGroup& group) {
+  const Group& own = *group.record;
+  shared::store(group.record->connected, now());
+  for (const Journal* journal : run_journals()) {
+    for (const Group& slot : journal->groups) {
+      Group other{};
+      if (shared::load(slot.serial) == 0) break;
+      if (shared::read(slot, other) && other.key == own.key && other.size == own.size &&
+          other.rank != own.rank && other.rank >= 0 && other.rank < own.size &&
+          (other.destroyed == 0 || other.destroyed > own.created)) {
+        group.peers[other.rank] = journal;
+      }
+    }
+  }
+}
+
+void end_group(const void* backend) {
+  const LiveGroup* group = find_group(backend);
+  if (group == nullptr) return;
+  const std::lock_guard lock(state().mutex);
+  const size_t slot = group->record - own_journal().groups.data();
+  shared::store(group->record->destroyed, now());
+  group_table.load()->backends[slot] = nullptr;
+  group_table.load()->groups[slot].reset();
+}
+
+LiveGroup* find_group(const void* backend) {
+  GroupTable* table = group_table.load(std::memory_order_acquire);
+  if (table == nullptr) return nullptr;
+  for (size_t slot = 0, used = table->used.load(std::memory_order_acquire); slot < used; ++slot) {
+    if (table->backends[slot].load(std::memory_order_acquire) == backend) return table->groups[slot].get();
+  }
+  return nullptr;
+}
+
+void note_group_failure(uint64_t key) {
+  const std::lock_guard lock(state().mutex);
+  if (group_table == nullptr) return;
+  for (const auto& group : group_table.load()->groups) {
+    if (group && group->record->key == key) group->has_failed = true;
+  }
+}
+
+void forget_groups() { group_table = nullptr; }
+
+}  // namespace guard

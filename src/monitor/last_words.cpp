@@ -1,0 +1,91 @@
+#include "monitor/last_words.h"
+
+#include <unistd.h>
+
+#include <csignal>
+
+#include "journal/shared.h"
+#include "journal/system.h"
+#include "monitor/announce.h"
+#include "monitor/faults.h"
+#include "monitor/membership.h"
+#include "monitor/state.h"
+#include "monitor/verdict.h"
+#include "monitor/watchdog.h"
+#include "process/python_exception.h"
+#include "process/python_stack.h"
+#include "process/recording.h"
+
+namespace guard {
+namespace {
+
+void record_ending(EndKind kind, int code, int sender) {
+  Ending& ending = own_journal().ending;
+  if (shared::load(ending.kind) == EndKind::kEndedByGuard) return;
+  shared::store(ending.code, code);
+  shared::store(ending.sender, sender);
+  shared::store(ending.time, now());
+  shared::store(ending.kind, kind);
+}
+
+// A helper speaks only of its own fault: the job's findings are for the ranks to tell.
+void speak_freely() {
+  forget_prepared_fault();
+  if (call_watchdog(Farewell::kFailing)) return;
+  const Journal& journal = own_journal();
+  if (journal.identity.role == Role::kSolo || shared::load(journal.counters.faults) != 0)
+    shielded(announce_pending_findings);
+}
+
+void speak_safely() {
+  if (!call_watchdog(Farewell::kFailing)) print_prepared_fault();
+}
+
+const char* on_uncaught_exception(const UncaughtException& exception) {
+  if (getpid() != state().pid) return nullptr;
+  shielded([&] { record_compiled_fault(exception.text, exception.stack); });
+  Ending& ending = own_journal().ending;
+  shared::set_text(ending.exception, exception.text);
+  shared::store(ending.exception_stack, exception.stack);
+  shared::store(ending.exception_time, now());
+  speak_freely();
+  return is_own_error(exception.text) ? "libguard stopped this call; its report is above" : nullptr;
+}
+
+void on_normal_exit(int status, void* /*unused*/) {
+  if (getpid() != state().pid) return;
+  status &= 0xff;
+  record_ending(EndKind::kExit, status, 0);
+  shielded(record_at_exit);
+  if (status != 0) {
+    speak_freely();
+  } else {
+    call_watchdog(Farewell::kClean);
+  }
+}
+
+}  // namespace
+
+void watch_exceptions() { watch_uncaught_exceptions(on_uncaught_exception); }
+
+void watch_exit() { on_exit(on_normal_exit, nullptr); }
+
+void on_immediate_exit(int status) {
+  if (getpid() != state().pid) return;
+  status &= 0xff;
+  record_ending(EndKind::kExit, status, 0);
+  if (status != 0) {
+    speak_safely();
+  } else {
+    call_watchdog(Farewell::kClean);
+  }
+}
+
+void on_fatal_signal(int signal, int sender) {
+  if (getpid() != state().pid) return;
+  shared::store(own_journal().ending.stack, record_own_stack());
+  record_ending(EndKind::kSignal, signal, sender);
+  if (signal != SIGINT) speak_safely();
+}
+
+}  // namespace guard

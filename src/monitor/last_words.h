@@ -1,0 +1,14 @@
+// Records how the process ends, and prints what has been found before it does.
+#pragma once
+
+namespace guard {
+
+// Has no effect unless the caller holds the GIL.
+void watch_exceptions();
+void watch_exit();
+
+// Both are async-signal-safe, and do nothing in a child made by vfork.
+void on_immediate_exit(int status);
+void on_fatal_signal(int signal, int sender);
+
+}  // namespace guard

@@ -1,0 +1,190 @@
+#include "monitor/membership.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <climits>
+
+#include "journal/hash.h"
+#include "journal/reader.h"
+#include "journal/run_directory.h"
+#include "journal/shared.h"
+#include "journal/system.h"
+#include "monitor/state.h"
+#include "process/recording.h"
+#include "process/store.h"
+
+namespace guard {
+namespace {
+
+constinit bool joined_existing_run = false;
+
+std::string variable(const char* name) {
+  const char* value = getenv(name);
+  return value != nullptr ? value : "";
+}
+
+int number_variable(const char* name) {
+  const std::string text = variable(name);
+  int number = -1;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc{} && end == text.data() + text.size() ? number : -1;
+}
+
+// torchrun may restart a job on the same address.
+uint64_t rendezvous_of(uint64_t address) {
+  return hash_of(address, std::string_view(variable("TORCHELASTIC_RUN_ID")),
+                 std::string_view(variable("TORCHELASTIC_RESTART_COUNT")));
+}
+
+void move_to_run(const std::string& run) {
+  State& own = state();
+  const Identity& identity = own_journal().identity;
+  if (own.run.empty()) {
+    // A program that this process replaced by exec left a journal of the same name.
+    unlink(journal_path(run, identity).c_str());
+    move_to_file(own_journal(), journal_path(run, identity));
+  } else if (run != own.run) {
+    if (rename(journal_path(own.run, identity).c_str(), journal_path(run, identity).c_str()) != 0) return;
+    rmdir(own.run.c_str());
+  }
+  own.run = run;
+}
+
+void become_rank(uint64_t rendezvous, int rank, int world_size) {
+  State& own = state();
+  Identity& identity = own_journal().identity;
+  identity.role = Role::kRank;
+  identity.owner_pid = 0;
+  identity.rendezvous = rendezvous;
+  identity.rank = rank;
+  identity.world_size = world_size;
+  own.placed = true;
+  if (own.root.empty()) return;
+  const RootLock lock(own.root);
+  const auto run = find_job_run(own.root, identity);
+  joined_existing_run = run.has_value();
+  move_to_run(run ? *run : make_run(own.root));
+}
+
+std::optional<Ancestor> place_under_ancestor() {
+  auto ancestor = state().root.empty() ? std::nullopt : find_guarded_ancestor(state().root);
+  Identity& identity = own_journal().identity;
+  if (ancestor && state().run.empty()) {
+    const Identity& above = ancestor->identity;
+    identity.role = Role::kHelper;
+    identity.owner_pid = above.role == Role::kHelper ? above.owner_pid : above.pid;
+    identity.rank = above.rank;
+  }
+  state().placed = true;
+  return ancestor;
+}
+
+std::string guard_variables(const std::string& environment) {
+  std::vector<std::string_view> entries;
+  for (size_t at = 0; at < environment.size(); at += strlen(&environment[at]) + 1) {
+    if (const std::string_view entry = &environment[at]; entry.starts_with("GUARD_"))
+      entries.push_back(entry);
+  }
+  std::ranges::sort(entries);
+  return fmt::format("{}", fmt::join(entries, "\n"));
+}
+
+}  // namespace
+
+void describe_process() {
+  Identity& identity = own_journal().identity;
+  identity = {.magic = kJournalMagic,
+              .version = kFormatVersion,
+              .role = Role::kSolo,
+              .pid = getpid(),
+              .parent_pid = getppid(),
+              .world_size = 1,
+              .start_ticks = task_status(getpid()).value_or(TaskStatus{}).start_ticks,
+              .machine = machine_id(),
+              .stall_after = state().options.stall_after};
+  identity.started = ticks_to_nanos(identity.start_ticks);
+  std::array<char, PATH_MAX> text{};
+  if (gethostname(text.data(), text.size() - 1) == 0) shared::set_text(identity.host, text.data());
+  if (getcwd(text.data(), text.size()) != nullptr) shared::set_text(identity.directory, text.data());
+}
+
+bool join_from_environment() {
+  const int rank = number_variable("RANK");
+  const int world_size = number_variable("WORLD_SIZE");
+  const int port = number_variable("MASTER_PORT");
+  if (rank < 0 || rank >= world_size || world_size < 2 || port < 0) return false;
+  const uint64_t rendezvous = rendezvous_of(tcp_address(variable("MASTER_ADDR"), port));
+  const std::lock_guard lock(state().mutex);
+  // A rank's children inherit its variables.
+  const auto ancestor = place_under_ancestor();
+  if (ancestor && (ancestor->identity.role == Role::kHelper ||
+                   (ancestor->identity.rendezvous == rendezvous && ancestor->identity.rank == rank))) {
+    return false;
+  }
+  become_rank(rendezvous, rank, world_size);
+  return true;
+}
+
+void join_world(std::optional<uint64_t> address, int rank, int world_size) {
+  const std::lock_guard lock(state().mutex);
+  Identity& identity = own_journal().identity;
+  if (identity.pid == 0) describe_process();
+  if (identity.role != Role::kRank && identity.joined == 0 && address) {
+    const auto ancestor = place_under_ancestor();
+    // A checkpoint writer and its like make a second world, with the same rank numbers, beside the job's.
+    if (ancestor && ancestor->identity.joined != 0 &&
+        ancestor->identity.rendezvous != rendezvous_of(*address)) {
+      identity.role = Role::kHelper;
+      move_to_run(ancestor->run);
+    } else {
+      identity.joined = 1;
+      become_rank(rendezvous_of(*address), rank, world_size);
+    }
+  }
+  shared::store(identity.rank, rank);
+  shared::store(identity.world_size, world_size);
+  shared::store(identity.joined, 1);
+}
+
+void record_unless_helper() {
+  if (state().placed.load(std::memory_order_relaxed)) [[likely]]
+    return;
+  shielded([] {
+    const std::lock_guard lock(state().mutex);
+    if (state().placed.exchange(true) || state().forked_from != 0) return;
+    if (!place_under_ancestor()) record_now();
+  });
+}
+
+void record_now() {
+  State& own = state();
+  const std::lock_guard lock(own.mutex);
+  if (own_journal().identity.pid == 0) describe_process();
+  if (!own.run.empty() || own.root.empty() || own_journal().identity.role == Role::kRank) return;
+  const auto ancestor = place_under_ancestor();
+  const RootLock root_lock(own.root);
+  move_to_run(ancestor ? ancestor->run : make_run(own.root));
+}
+
+void record_at_exit() {
+  const State& own = state();
+  if (own.placed || own.root.empty()) return;
+  const std::vector<std::string> runs = list_runs(own.root);
+  if (runs.empty() || runs.front() == own.latest_run) record_unless_helper();
+}
+
+bool speaks_for_job() {
+  if (joined_existing_run) return false;
+  const std::string own = guard_variables(read_file("/proc/self/environ").value_or(""));
+  for (pid_t pid = getppid(); const auto status = task_status(pid); pid = status->parent) {
+    if (guard_variables(read_file(fmt::format("/proc/{}/environ", pid)).value_or("")) != own) continue;
+    const std::string maps = read_file(fmt::format("/proc/{}/maps", pid)).value_or("");
+    if (maps.find("libguard.so") != std::string::npos && maps.find("libtorch_python.so") != std::string::npos)
+      return false;
+  }
+  return true;
+}
+
+}  // namespace guard

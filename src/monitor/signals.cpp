@@ -1,0 +1,91 @@
+#include "monitor/signals.h"
+
+#include <dlfcn.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+
+#include "monitor/last_words.h"
+
+namespace guard {
+namespace {
+
+constexpr auto kFatalSignals = std::to_array<int>({SIGHUP, SIGINT, SIGQUIT, SIGILL, SIGABRT, SIGBUS, SIGFPE,
+                                                   SIGUSR1, SIGSEGV, SIGUSR2, SIGALRM, SIGTERM, SIGXCPU});
+
+constinit std::atomic<bool> watching_signals = false;
+
+template <class Function>
+Function* next_definition(std::atomic<Function*>& cache, const char* name) {
+  if (cache.load() == nullptr) cache = reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
+  return cache.load();
+}
+
+constinit std::atomic<int (*)(int, const struct sigaction*, struct sigaction*)> libc_sigaction = nullptr;
+constinit std::atomic<sighandler_t (*)(int, sighandler_t)> libc_signal = nullptr;
+
+// The program may first call these from a signal handler, where dlsym is not safe.
+[[gnu::constructor]] void find_libc_functions() {
+  next_definition(libc_sigaction, "sigaction");
+  next_definition(libc_signal, "signal");
+}
+
+int real_sigaction(int signal, const struct sigaction* action, struct sigaction* previous) {
+  return next_definition(libc_sigaction, "sigaction")(signal, action, previous);
+}
+
+// The signal is sent again with its original details, and arrives when this returns, so that a core dump
+// shows the place of the crash and not this handler.
+void stand_in(int signal, siginfo_t* info, void* /*context*/) {
+  const int saved_errno = errno;
+  const struct sigaction default_action {};
+  real_sigaction(signal, &default_action, nullptr);
+  on_fatal_signal(signal, info->si_code <= 0 ? info->si_pid : 0);
+  if (syscall(SYS_rt_tgsigqueueinfo, getpid(), syscall(SYS_gettid), signal, info) != 0) (void)raise(signal);
+  errno = saved_errno;
+}
+
+bool is_watched(int signal) { return watching_signals && std::ranges::count(kFatalSignals, signal) != 0; }
+
+struct sigaction stand_in_action() {
+  struct sigaction action {};
+  action.sa_sigaction = stand_in;
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART;
+  return action;
+}
+
+}  // namespace
+
+void watch_signals() {
+  // The first process of a container ignores signals that it has no handler for.
+  if (getpid() == 1) return;
+  watching_signals = true;
+  for (const int signal : kFatalSignals) {
+    struct sigaction current {};
+    if (real_sigaction(signal, nullptr, &current) == 0 && current.sa_handler == SIG_DFL)
+      change_action(signal, &current, nullptr);
+  }
+}
+
+int change_action(int signal, const struct sigaction* action, struct sigaction* previous) {
+  if (!is_watched(signal)) return real_sigaction(signal, action, previous);
+  const struct sigaction own = stand_in_action();
+  const int result =
+      real_sigaction(signal, action != nullptr && action->sa_handler == SIG_DFL ? &own : action, previous);
+  if (result == 0 && previous != nullptr && previous->sa_sigaction == stand_in) *previous = {};
+  return result;
+}
+
+sighandler_t change_handler(int signal, sighandler_t handler) {
+  const sighandler_t previous = next_definition(libc_signal, "signal")(signal, handler);
+  if (!is_watched(signal) || previous == SIG_ERR) return previous;
+  const struct sigaction own = stand_in_action();
+  if (handler == SIG_DFL) real_sigaction(signal, &own, nullptr);
+  return previous == own.sa_handler ? SIG_DFL : previous;
+}
+
+}  // namespace guard

@@ -1,0 +1,17 @@
+// libguard's handler stands in for the default action of the signals that end a process, and for nothing
+// else. The program still sees SIG_DFL, its own handlers replace this one, and the default action still
+// follows.
+#pragma once
+
+#include <csignal>
+
+namespace guard {
+
+void watch_signals();
+
+// What the program's sigaction() and signal() do under libguard. Both are async-signal-safe once libc's
+// functions have been found.
+int change_action(int signal, const struct sigaction* action, struct sigaction* previous);
+sighandler_t change_handler(int signal, sighandler_t handler);
+
+}  // namespace guard

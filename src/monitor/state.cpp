@@ -1,0 +1,52 @@
+#include "monitor/state.h"
+
+#include <fmt/format.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "journal/system.h"
+
+namespace guard {
+namespace {
+
+constinit State* current_state = nullptr;
+
+}  // namespace
+
+State& state() { return *current_state; }
+
+void replace_state(State* fresh) { current_state = fresh; }
+
+std::string current_run() {
+  const std::lock_guard lock(state().mutex);
+  return state().run;
+}
+
+// A closed pipe must not end a process that would otherwise never have written to it.
+void print(std::string_view text) {
+  sigset_t pipe_signal;
+  sigset_t before;
+  sigemptyset(&pipe_signal);
+  sigaddset(&pipe_signal, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &pipe_signal, &before);
+  if (const timespec at_once{}; !write_all(STDERR_FILENO, text) && errno == EPIPE)
+    sigtimedwait(&pipe_signal, nullptr, &at_once);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+bool use_colour() { return state().options.colour_allowed && isatty(STDERR_FILENO) != 0; }
+
+void warn(const std::string& message) { print(fmt::format("libguard: warning: {}\n", message)); }
+
+// It must work when the fault is a lack of memory.
+void warn_of_internal_fault(const char* cause) {
+  if (current_state == nullptr || state().warned.exchange(true)) return;
+  std::array<char, 512> text{};
+  const auto written =
+      fmt::format_to_n(text.data(), text.size(), "libguard: warning: {:.400}; some checks are off\n", cause);
+  print({text.data(), written.size});
+}
+
+}  // namespace guard

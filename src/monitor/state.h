@@ -1,0 +1,48 @@
+// Whether libguard is at work in this process, and what it knows about the process's place in a job.
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <mutex>
+#include <string>
+
+#include "journal/options.h"
+
+namespace guard {
+
+// Never destroyed: the watchdog and late hooks run while the process exits. A forked child makes a new one.
+struct State {
+  Options options;
+  pid_t pid = 0;
+  pid_t forked_from = 0;
+  std::string root;        // empty if nothing can be recorded
+  std::string latest_run;  // under `root` when this process woke
+
+  std::recursive_mutex mutex;        // for the run, and for making and destroying groups
+  std::string run;                   // empty until the journal is in a file
+  std::atomic<bool> placed = false;  // it has been decided whether this process is a helper
+  std::atomic<bool> warned = false;
+};
+
+State& state();
+void replace_state(State* fresh);
+std::string current_run();
+
+void print(std::string_view text);
+bool use_colour();
+void warn(const std::string& message);
+
+// The first fault inside libguard gets a warning, and later ones are silent.
+void warn_of_internal_fault(const char* cause);
+
+// Runs libguard's own work so that its failure cannot reach the program.
+template <class Work>
+void shielded(Work work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    warn_of_internal_fault(error.what());
+  }
+}
+
+}  // namespace guard

@@ -1,0 +1,54 @@
+#include "monitor/verdict.h"
+
+#include <algorithm>
+
+#include "checks/mismatch.h"
+#include "journal/system.h"
+#include "monitor/announce.h"
+#include "monitor/state.h"
+#include "report/saved.h"
+#include "report/text.h"
+
+namespace guard {
+namespace {
+
+std::optional<Finding> find_mismatch_of(uint64_t group_key) {
+  const Job job = observe_job();
+  const Roster roster(job);
+  for (const Mismatch& mismatch : find_mismatches(roster)) {
+    if (mismatch.view->record->key == group_key) return describe_mismatch(mismatch);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string judge_mismatch(LiveGroup& group) {
+  if (group.reported.exchange(true) && !state().options.may_stop_job()) return "";
+  // Until a majority is in, the rank that has noticed may be the only one that is right.
+  constexpr Nanos kForMajority = 4 * kSecond;
+  constexpr Nanos kForStragglers = kSecond / 2;
+  const Nanos start = now();
+  std::optional<Finding> finding = find_mismatch_of(group.record->key);
+  while (finding && finding->provisional && !is_saved(current_run(), *finding) &&
+         now() - start < (finding->culprits.empty() ? kForMajority : kForStragglers)) {
+    sleep_for(20 * kMillisecond);
+    finding = find_mismatch_of(group.record->key);
+  }
+  if (!finding) return "";
+  announce(*finding);
+  enforce(*finding);
+  return render(*finding, false, current_run());
+}
+
+std::string explain_stopped_group() {
+  const std::string run = current_run();
+  std::vector<Finding> findings = load_findings(run);
+  std::erase_if(findings, [](const Finding& finding) { return finding.severity != Severity::kError; });
+  if (findings.empty()) return "libguard: error: this process group was stopped; see: guard report " + run;
+  return render(*std::ranges::max_element(findings, {}, &Finding::time), false, run);
+}
+
+bool is_own_error(std::string_view text) { return text.starts_with("RuntimeError: libguard: error["); }
+
+}  // namespace guard

@@ -1,0 +1,16 @@
+// What happens once a call is known to be wrong: the report, and the message of the error that refuses it.
+#pragma once
+
+#include "monitor/groups.h"
+
+namespace guard {
+
+// Waits briefly for the other ranks, reports, and stops the group. Empty if the checks find no mismatch.
+std::string judge_mismatch(LiveGroup& group);
+
+std::string explain_stopped_group();
+
+// Whether an exception's text is one of the messages above.
+bool is_own_error(std::string_view text);
+
+}  // namespace guard

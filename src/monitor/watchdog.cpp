@@ -1,0 +1,227 @@
+#include "monitor/watchdog.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "checks/checks.h"
+#include "journal/dtype.h"
+#include "journal/shared.h"
+#include "journal/system.h"
+#include "journal/writer.h"
+#include "monitor/announce.h"
+#include "monitor/census.h"
+#include "monitor/peers.h"
+#include "monitor/stall_watch.h"
+#include "monitor/state.h"
+#include "process/memory_limit.h"
+#include "process/python_exception.h"
+#include "process/recording.h"
+
+namespace guard {
+namespace {
+
+constexpr Nanos kTick = 250 * kMillisecond;
+
+struct Blockage {
+  Nanos since = 0;               // of the oldest wait or pending collective
+  std::vector<uint64_t> groups;  // that threads are blocked on
+};
+
+Blockage find_own_blockage(bool idle) {
+  Journal& journal = own_journal();
+  Blockage blockage;
+  const auto note = [&](Nanos since) {
+    blockage.since = blockage.since == 0 ? since : std::min(blockage.since, since);
+  };
+  bool awaits_any = idle;
+  for (const ThreadSlot& slot : journal.threads) {
+    const Nanos since = shared::load(slot.since);
+    if (since == 0) continue;
+    note(since);
+    const WaitKind kind = shared::load(slot.kind);
+    const uint64_t subject = shared::load(slot.subject);
+    awaits_any = awaits_any || kind == WaitKind::kGradients;
+    if (kind == WaitKind::kGroup || kind == WaitKind::kStore)
+      blockage.groups.push_back(kind == WaitKind::kGroup ? subject : kStoreGroup);
+    if (const Call* call = kind == WaitKind::kCall ? find_call(journal, subject) : nullptr) {
+      blockage.groups.push_back(shared::load(call->group));
+    }
+  }
+  const uint64_t used = std::min<uint64_t>(shared::load(journal.counters.calls) + 1, Journal::kCalls);
+  for (const Call& call : std::span(journal.calls.data(), used)) {
+    if (shared::load(call.serial) == 0 || shared::load(call.state) != CallState::kPending ||
+        is_transfer(shared::load(call.op)))
+      continue;
+    note(shared::load(call.issued));
+    if (awaits_any) blockage.groups.push_back(shared::load(call.group));
+  }
+  return blockage;
+}
+
+// Not exit(): handlers and destructors would wait for the very calls that are stuck.
+[[noreturn]] void end_process() {
+  Ending& ending = own_journal().ending;
+  shared::store(ending.code, 1);
+  shared::store(ending.time, now());
+  shared::store(ending.kind, EndKind::kEndedByGuard);
+  flush_python_output(300 * kMillisecond);
+  for (;;) syscall(SYS_exit_group, 1);
+}
+
+class Watchdog {
+ public:
+  Watchdog() { sem_init(&alarm_, 0, 0); }
+
+  [[noreturn]] void run() {
+    for (;;) {
+      const uint64_t request = requests_.load();
+      shielded([&] { request != answers_.load() ? say_farewell() : tick(); });
+      has_open_stall_ = stalls_.is_open();
+      answers_ = request;
+      rest();
+    }
+  }
+
+  void call(Farewell farewell) {
+    if (farewell == Farewell::kClean && !has_open_stall_) return;
+    if (farewell == Farewell::kFailing) failing_ = true;
+    const uint64_t request = ++requests_;
+    sem_post(&alarm_);
+    const Nanos deadline = now() + 3 * kSecond;
+    while (answers_.load() < request && now() < deadline) sleep_for(kMillisecond);
+  }
+
+ private:
+  void rest() {
+    const Nanos start = now();
+    const Nanos wake = read_clock(CLOCK_MONOTONIC) + kTick;
+    const timespec until{wake / kSecond, wake % kSecond};
+    sem_clockwait(&alarm_, CLOCK_MONOTONIC, &until);
+    if (now() - start > kTick + 2 * kSecond) shared::store(own_journal().vitals.resumed, now());
+  }
+
+  void say_farewell() {
+    if (failing_.exchange(false)) announce_pending_findings();
+    if (stalls_.is_open()) stalls_.update(observe_job(), nullptr);
+  }
+
+  void record_vitals(Nanos time) {
+    Vitals& vitals = own_journal().vitals;
+    if (!memory_) memory_.emplace();
+    shared::store(vitals.heartbeat, time);
+    shared::store(vitals.resident_bytes,
+                  task_status(getpid(), getpid()).value_or(TaskStatus{}).resident_bytes);
+    shared::store(vitals.limit_bytes, memory_->limit());
+    shared::store(vitals.shared_used_bytes, memory_->used());
+    cpu_.sample(time);
+  }
+
+  void tick() {
+    const Nanos time = now();
+    record_vitals(time);
+    const std::vector<const Journal*> journals = run_journals();
+    Nanos wanted = 0;
+    Nanos analysed = 0;
+    for (const Journal* journal : journals) {
+      wanted = std::max(wanted, shared::load(journal->vitals.inspection_wanted));
+      analysed = std::max(analysed, shared::load(journal->vitals.analysed));
+    }
+    const Blockage blockage = find_own_blockage(cpu_.quiet_since() != 0);
+    const bool blocked =
+        blockage.since != 0 && time - blockage.since >= std::min(kSecond, state().options.stall_after);
+    if (blocked) take_census(cpu_);
+    obey_verdicts(journals, blockage, time);
+    if (wanted > inspected_ && time - wanted < 3 * kSecond) {
+      inspected_ = time;
+      take_inspection();
+    }
+    // The checks cover the whole job, so the ranks take turns. A long wait is looked at less often.
+    const Nanos interval = time - blockage.since < 30 * kSecond ? kSecond / 2 : kSecond;
+    const bool own_turn = blocked && time - analysed >= interval;
+    const bool may_have_cleared =
+        stalls_.is_open() && (!blocked || time - shared::load(own_journal().vitals.analysed) >= kSecond);
+    if (own_turn || may_have_cleared || stalls_.awaits_answers()) analyse();
+  }
+
+  // The pause lets the rank that found the fault fail first, so that the launcher names that one.
+  void obey_verdicts(const std::vector<const Journal*>& journals, const Blockage& blockage, Nanos time) {
+    constexpr Nanos kGrace = 1500 * kMillisecond;
+    const bool doomed =
+        state().options.may_stop_job() &&
+        std::ranges::any_of(blockage.groups, [&](uint64_t key) { return is_stopped_by_any(journals, key); });
+    if (!doomed) {
+      doomed_since_ = 0;
+    } else if (doomed_since_ == 0) {
+      doomed_since_ = time;
+    } else if (time - doomed_since_ >= kGrace) {
+      end_process();
+    }
+  }
+
+  void analyse() {
+    shared::store(own_journal().vitals.analysed, now());
+    const Job job = observe_job();
+    std::vector<Finding> findings = run_checks(job);
+    Finding* stall = nullptr;
+    for (Finding& finding : findings) {
+      if (finding.check == check::kStall) {
+        stall = &finding;
+      } else if (!finding.provisional || job.now - finding.time > 5 * kSecond) {
+        announce(finding);
+        enforce(finding);
+      }
+    }
+    stalls_.update(job, stall);
+  }
+
+  sem_t alarm_{};
+  std::atomic<uint64_t> requests_ = 0;
+  std::atomic<uint64_t> answers_ = 0;
+  std::atomic<bool> failing_ = false;
+  std::atomic<bool> has_open_stall_ = false;
+  std::optional<MemoryLimit> memory_;
+  CpuMeter cpu_;
+  StallWatch stalls_;
+  Nanos inspected_ = 0;
+  Nanos doomed_since_ = 0;
+};
+
+constinit std::atomic<Watchdog*> own_watchdog = nullptr;
+
+}  // namespace
+
+void start_watchdog() {
+  if (own_watchdog != nullptr || current_run().empty()) return;
+  auto watchdog = std::make_unique<Watchdog>();
+  // It inherits this mask, and so never takes a signal that the program's own threads expect.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t thread{};
+  const int error = pthread_create(
+      &thread, nullptr, [](void* self) -> void* { static_cast<Watchdog*>(self)->run(); }, watchdog.get());
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (error != 0) {
+    warn_of_internal_fault("cannot start the watchdog thread");
+    return;
+  }
+  pthread_setname_np(thread, "libguard");
+  pthread_detach(thread);
+  own_watchdog = watchdog.release();
+}
+
+void forget_watchdog() { own_watchdog = nullptr; }
+
+bool call_watchdog(Farewell farewell) {
+  Watchdog* watchdog = own_watchdog;
+  if (watchdog != nullptr) watchdog->call(farewell);
+  return watchdog != nullptr;
+}
+
+}  // namespace guard

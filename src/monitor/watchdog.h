@@ -1,0 +1,15 @@
+// The one thread that libguard adds, and only to a process that is one rank of several.
+#pragma once
+
+namespace guard {
+
+void start_watchdog();
+void forget_watchdog();
+
+enum class Farewell { kClean, kFailing };
+
+// Has the watchdog say what is left to say, and waits a bounded time for it. Async-signal-safe.
+// False if this process has no watchdog.
+bool call_watchdog(Farewell farewell);
+
+}  // namespace guard
