@@ -1,5 +1,6 @@
 #include "interpose/collective.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "journal/writer.h"

@@ -26,7 +26,7 @@ sighandler_t signal_hook(int signal, sighandler_t handler) { return change_handl
 
 namespace {
 
-constinit void (*libc_exit)(int) = nullptr;
+void (*libc_exit)(int) = nullptr;
 
 [[gnu::constructor]] void find_libc_exit() {
   libc_exit = reinterpret_cast<void (*)(int)>(dlsym(RTLD_NEXT, "_exit"));

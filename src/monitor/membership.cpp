@@ -178,7 +178,7 @@ void record_at_exit() {
 bool speaks_for_job() {
   if (joined_existing_run) return false;
   const std::string own = guard_variables(read_file("/proc/self/environ").value_or(""));
-  for (pid_t pid = getppid(); const auto status = task_status(pid); pid = status->parent) {
+  for (pid_t pid = getppid(); pid > 0; pid = task_status(pid).value_or(TaskStatus{}).parent) {
     if (guard_variables(read_file(fmt::format("/proc/{}/environ", pid)).value_or("")) != own) continue;
     const std::string maps = read_file(fmt::format("/proc/{}/maps", pid)).value_or("");
     if (maps.find("libguard.so") != std::string::npos && maps.find("libtorch_python.so") != std::string::npos)

@@ -49,7 +49,7 @@ void note_backend_thread() { is_backend_thread = true; }
 
 void forget_thread_slot() { own_slot = nullptr; }
 
-bool is_short_group_timeout(int64_t milliseconds) { return milliseconds > 0 && milliseconds < 10'000; }
+bool is_short_group_timeout(int64_t milliseconds) { return milliseconds > 0 && milliseconds < 30'000; }
 
 bool is_short_call_timeout(int64_t milliseconds) { return milliseconds > 0 && milliseconds < 300'000; }
 

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <memory>
 
 #include "checks/checks.h"
 #include "journal/dtype.h"

@@ -30,7 +30,7 @@ constinit Import<long(void*)> to_long("PyLong_AsLong");
 constinit Import<void(void*)> drop_reference("Py_DecRef");
 constinit Import<void()> clear_error("PyErr_Clear");
 
-constinit ExceptionHandler* exception_handler = nullptr;
+ExceptionHandler* exception_handler = nullptr;
 
 struct Drop {
   void operator()(void* object) const { drop_reference(object); }
