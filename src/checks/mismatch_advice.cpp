@@ -41,7 +41,7 @@ std::vector<std::string> advise_on_paths(const Mismatch& mismatch, const Parting
   } else if (some_but_not_all(mismatch, in_backward)) {
     help.emplace_back(
         "some ranks are in a backward pass that the others did not make. Give every rank the same number of "
-        "batches and skip a batch on all ranks or none, or put the loop under `with model.join():`.");
+        "batches and skip a batch on all ranks or none, or use DDP's join().");
   } else if (std::ranges::all_of(parting.places, is_fsdp, &Place::stack)) {
     help.emplace_back(
         "FSDP gathers a module's parameters when it runs, so every rank must run the same sharded modules. "

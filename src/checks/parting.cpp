@@ -37,9 +37,11 @@ struct Passes {
   std::string text() const {
     std::vector<std::string> parts;
     for (const auto& [count, ranks] : ranks_by_count) {
-      parts.push_back(fmt::format("{} {}", ranks_text(ranks), count == 0 ? "never" : counted(count, "time")));
+      const std::string times =
+          backward ? counted(count, "backward pass", "backward passes") : counted(count, "time");
+      parts.push_back(fmt::format("{} by {}", count == 0 ? "never" : times, ranks_text(ranks)));
     }
-    return fmt::format("{} so far: {}", backward ? "backward passes" : "reached", fmt::join(parts, "; "));
+    return fmt::format("{}{}", backward ? "" : "reached ", fmt::join(parts, ", "));
   }
 };
 

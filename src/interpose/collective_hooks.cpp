@@ -177,9 +177,12 @@ GUARD_HOOK("collectives", barrier, GLOO "7barrierERKNS_14BarrierOptionsE", Retur
 GUARD_HOOK("collectives", monitored_barrier, GLOO "16monitoredBarrierERKNS_14BarrierOptionsEb", void,
            void* self, const void* options, bool wait_for_all) {
   const CollectiveScope scope(plain(Op::kMonitoredBarrier, {}, options, kBarrierTimeout));
-  run_watched([&] { GUARD_REAL(monitored_barrier)
-                    (self, options, wait_for_all); },
-              [&] { scope.finish(CallState::kFailed); });
+  run_watched(
+      [&] {
+        GUARD_REAL(monitored_barrier)
+        (self, options, wait_for_all);
+      },
+      [&] { scope.finish(CallState::kFailed); });
   scope.finish(CallState::kFinished);
 }
 

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <map>
 #include <vector>
 
@@ -20,7 +21,8 @@ struct Area {
   std::vector<std::string_view> missing;
 };
 
-std::string name_list(const std::vector<std::string_view>& names) {
+std::string name_list(std::vector<std::string_view> names) {
+  std::ranges::sort(names);
   constexpr size_t kLineWidth = 100;
   constexpr size_t kIndent = 25;
   std::string text;

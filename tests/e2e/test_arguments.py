@@ -1,0 +1,29 @@
+import pytest
+from argument_cases import RANGES
+from harness import line_of
+
+PROGRAM = "arguments.py"
+
+
+@pytest.mark.parametrize("name", RANGES)
+def test_bad_argument_is_named_before_the_traceback(job, name):
+    case = RANGES[name]
+    assert job.python(PROGRAM, name, *case.legal, case.bad).wait().statuses == [1]
+    finding = job.finding
+    assert finding["check"] == case.check
+    assert {field: finding["evidence"][field] for field in case.evidence} == case.evidence
+    assert job.stderr.index(job.printed) < job.stderr.index("Traceback")
+    assert "caught" not in job.printed
+    if name == "in_worker":
+        assert line_of(PROGRAM, "in the worker") in job.printed and "in worker process" in job.printed
+    else:
+        assert line_of(PROGRAM, "the call") in job.printed
+        assert finding["evidence"]["call_number"] == len(case.legal) + 1
+    if name == "flattened":
+        assert finding["evidence"]["batch_position"] == [1, 1]
+        assert "batch row 1: position [1, 1] of int64[2, 3]" in job.prose
+
+
+def test_the_ends_of_every_legal_range_are_silent(job):
+    job.python(PROGRAM, "edges").wait().assert_healthy()
+    assert "RESULT True" in job.stdout

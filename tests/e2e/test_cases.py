@@ -1,0 +1,72 @@
+"""The example programs in tests/cases, against their expected answers."""
+
+import re
+from pathlib import Path
+
+import pytest
+import tomllib
+from harness import ROOT, torchrun
+
+CASES = ROOT / "tests" / "cases"
+EXPECTED = tomllib.loads((CASES / "expected.toml").read_text())
+CHECKS = {"collective-mismatch", "deadlock", "rank-lost", "stall", "bad-index", "bad-value"}
+FAULTY = [name for name, case in EXPECTED.items() if not case.get("cuda") and set(case["check"]) <= CHECKS]
+HEALTHY = sorted(path.stem for path in (CASES / "healthy").glob("*.py") if not path.stem.startswith("nccl"))
+
+# What each case's `answer` comes to in the report's own words.
+ANSWERS = {
+    "gather_seq_len": ["dimension 1 differs", "Pad first", "no one rank is to blame"],
+    "allreduce_dtype": ["rank 2 reduces a different dtype"],
+    "broadcast_dtype_same_width": ["dtype differs"],
+    "ddp_eval_rank0": ["model.module"],
+    "uneven_batches": ["5 backward passes by rank 0, 4 backward passes by ranks 1-2"],
+    "fsdp_skipped_branch": ["a branch or loop differs by rank", "reached 3 times by rank 0, 2 times by rank 1"],
+    "send_recv_deadlock": ["rank 0 waits for rank 1", "rank 1 waits for rank 2", "rank 2 waits for rank 0"],
+    "rank_killed": ["SIGKILL", "after 3 backward passes", "last memory use", "the limit is"],
+    "dataloader_stuck": ["waiting for its DataLoader", "dataloader_stuck.py:15", "blocked on a lock"],
+    "rank_never_joins": ["ranks 0-1 wait for rank 2 in init_process_group"],
+    "label_ge_num_classes": ["the 3rd call", "labels must start at 0"],
+    "token_id_ge_vocab": ["resize_token_embeddings"],
+    "position_overflow": ["look like positions"],
+    "bce_raw_logits": ["BCEWithLogitsLoss"],
+    "multinomial_nan": ["all of row 1"],
+}
+WRONG_ADVICE = {"fsdp_skipped_branch": "pad", "position_overflow": "label"}
+
+
+def command_for(path: Path):
+    return torchrun(re.search(r"^RANKS = (\d+)", path.read_text(), re.M)[1], path)
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_faulty_program_gets_its_answer(job, name):
+    case, path = EXPECTED[name], CASES / "faulty" / f"{name}.py"
+    if case["check"] == ["stall"]:
+        job.start(*command_for(path), GUARD_STALL=8).wait_for("more: guard report")
+    else:
+        assert job.start(*command_for(path)).wait().statuses != [0]
+
+    finding = job.finding
+    assert finding["check"] in case["check"]
+    assert f"[{finding['check']}]: {finding['summary']}\n" in job.printed
+    if "culprits" in case or finding["check"] in ("collective-mismatch", "deadlock"):
+        assert finding["culprits"] == case.get("culprits", [])
+    assert case.get("evidence", {}).items() <= finding["evidence"].items()
+    for text in case.get("shows", []) + ANSWERS[name]:
+        assert text in job.prose
+    if name in WRONG_ADVICE:
+        assert WRONG_ADVICE[name] not in job.printed.lower().split("help:", 1)[1].split("more:")[0]
+    if case.get("line", True):
+        lines = path.read_text().splitlines()
+        ((number, line),) = [(n, line) for n, line in enumerate(lines, 1) if line.endswith("# CULPRIT")]
+        assert f"{path.name}:{number} " in job.printed and line.strip() in job.printed
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_healthy_program_runs_as_without_libguard(new_job, name):
+    command = command_for(CASES / "healthy" / f"{name}.py")
+    guarded, plain = new_job().start(*command), new_job().start(*command, guarded=False)
+    guarded.wait().assert_healthy()
+    results = [re.findall(r"RESULT.*", job.wait().stdout) for job in (guarded, plain)]
+    assert results[0] == results[1] != []
+    assert guarded.report()["ranks"], "the job was not observed at all"

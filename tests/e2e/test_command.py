@@ -1,0 +1,145 @@
+"""The guard command, the GUARD_* variables, and the files of a run."""
+
+import json
+import lzma
+import os
+import shutil
+import signal
+import stat
+import sys
+
+import pytest
+from harness import GUARD, LIBRARY, PROGRAMS, ROOT, guard, torchrun
+
+SAMPLES = ROOT / "tests" / "samples"
+
+
+@pytest.fixture
+def run(tmp_path):
+    """A run in the first released format: three ranks, of which rank 1 reduced another size."""
+    directory = tmp_path / "run-sample"
+    directory.mkdir()
+    for packed in (SAMPLES / "format-1").iterdir():
+        (directory / packed.stem).write_bytes(lzma.decompress(packed.read_bytes()))
+    return directory
+
+
+@pytest.mark.parametrize("saved", [True, False], ids=["with_saved_finding", "from_journals_alone"])
+def test_format_1_opens_whole(run, saved):
+    if not saved:
+        next(run.glob("*.finding")).unlink()
+    result = guard("report", run, "--json")
+    report = json.loads(result.stdout)
+    assert (result.returncode, result.stderr, report["format"]) == (1, "", 1)
+    assert [(rank["rank"], rank["exit_status"]) for rank in report["ranks"]] == [(0, 1), (1, 1), (2, 1)]
+    (finding,) = report["findings"]
+    assert (finding["check"], finding["severity"], finding["culprits"]) == ("collective-mismatch", "error", [1])
+    calls = finding["evidence"]["calls"]
+    assert [call["tensor"]["shape"] for call in calls] == [[4], [6], [4]]
+    assert {call["location"] for call in calls} == {"train.py:6"}
+
+
+def test_damaged_and_foreign_files_are_named_and_skipped(run):
+    journal = sorted(run.glob("*.journal"))[0]
+    whole = journal.read_bytes()
+    journal.write_bytes(whole[:5000])
+    (run / "notes.txt").write_text("hello")
+    (run / "empty.journal").touch()
+    (run / "foreign.journal").write_bytes(b"x" * len(whole))
+    (run / "future.journal").write_bytes(whole[:8] + b"\x63" + whole[9:])
+    (run / "cut.finding").write_text('{"check": "dead')
+    os.mkfifo(run / "pipe.journal")
+    result = guard("report", run, "--json")
+    for name in (journal.name, "notes.txt", "empty.journal", "foreign.journal", "cut.finding", "pipe.journal"):
+        assert result.stderr.count(f"skipped {name}: ") == 1
+    assert "future.journal: journal format 99" in result.stderr
+    assert result.returncode == 1 and len(json.loads(result.stdout)["ranks"]) == 2
+    assert "not observed" in guard("report", run).stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["report", "/nonexistent"], "cannot read /nonexistent"),
+        (["report", "/etc/passwd"], "is not a directory"),
+        (["report"], "no run is recorded in"),
+        (["report", "--jsn"], "--jsn"),
+        (["run"], "nothing to run"),
+        (["run", "--"], "nothing to run"),
+        (["doctor", "/nonexistent"], "cannot run /nonexistent"),
+        (["reprot"], "reprot"),
+    ],
+)
+def test_bad_usage_names_the_cause(tmp_path, arguments, message):
+    result = guard(*arguments, GUARD_DIR=str(tmp_path))
+    assert result.returncode == 2 and message in result.stderr
+
+
+def test_run_preloads_and_keeps_the_commands_own_status():
+    result = guard("run", "--", "sh", "-c", 'echo "$LD_PRELOAD" "$1"; exit 9', "sh", "--json", LD_PRELOAD="libm.so.6")
+    assert (result.returncode, result.stdout) == (9, f"{LIBRARY.resolve()}:libm.so.6 --json\n")
+    assert guard("run", "sh", "-c", "kill -TERM $$").returncode == -signal.SIGTERM
+    assert guard("run", "--", "no-such-command").returncode == 127
+    assert guard("path").stdout == f"{LIBRARY.resolve()}\n"
+
+
+def test_run_guards_a_job(job):
+    job.start(GUARD, "run", "--", sys.executable, PROGRAMS / "arguments.py", "gather", 5, guarded=False).wait()
+    assert "error[bad-index]" in job.printed
+    assert all(stat.S_IMODE(path.stat().st_mode) & 0o077 == 0 for path in [job.runs, *job.runs.rglob("*")])
+
+
+def test_doctor_lists_the_hooks(tmp_path):
+    result = guard("doctor", sys.executable, GUARD_DIR=str(tmp_path))
+    assert result.returncode == 0 and "NOT hooked" not in result.stdout
+    assert all(name in result.stdout for name in ("all_gather", "one_hot", "python_stacks", "native_stacks"))
+
+
+def test_doctor_says_what_is_missing(tmp_path):
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch" / "__init__.py").write_text("__version__ = '0.1'")
+    result = guard("doctor", "--python", sys.executable, GUARD_DIR=str(tmp_path), PYTHONPATH=str(tmp_path))
+    assert result.returncode == 1 and "collectives  NOT hooked:" in result.stdout
+
+    (tmp_path / "torch" / "__init__.py").write_text("raise ImportError('broken wheel')")
+    result = guard("doctor", sys.executable, GUARD_DIR=str(tmp_path), PYTHONPATH=str(tmp_path))
+    assert result.returncode == 2 and "broken wheel" in result.stderr
+
+
+def test_a_job_gets_one_warning_for_each_mistyped_variable(job):
+    job.start(*torchrun(2, PROGRAMS / "legal.py", 2, "other_lines"), GUARD_STAL=5, GUARD_MODE="strikt").wait()
+    first, second = sorted(line for line in job.stderr.splitlines() if "libguard" in line)
+    assert "GUARD_MODE=strikt" in first and "GUARD_STAL " in second and "did you mean GUARD_STALL" in second
+    assert job.statuses == [0]
+
+
+def test_ranks_with_no_launcher_get_one_warning_too(job):
+    job.ranks(2, "legal.py", 2, "other_lines", GUARD_STALL="soon").wait()
+    assert job.stderr.count("libguard") == job.stderr.count("GUARD_STALL=soon") == 1
+
+
+def test_a_job_that_cannot_record_still_runs(job):
+    limited = ["sh", "-c", 'ulimit -f 100; exec "$@"', "sh", sys.executable]
+    job.start(*limited, PROGRAMS / "arguments.py", "gather", 1).wait()
+    assert job.statuses == [0] and job.stderr.count("libguard") == 1 and "ulimit -f" in job.stderr
+
+
+def test_a_process_without_pytorch_is_left_asleep(job):
+    script = "import os; print(len(os.listdir('/proc/self/task')), open('/proc/self/status').read().split('SigCgt')[1][:19])"
+    job.start(sys.executable, "-c", script, GUARD_MODE="mistyped").wait()
+    job.start(sys.executable, "-c", script, guarded=False).wait()
+    guarded, plain = job.stdout.splitlines()[:2]
+    assert guarded == plain and job.stderr == "" and not job.runs.exists()
+
+
+def test_the_library_exports_only_hooks_and_needs_no_cpp_runtime(job):
+    assert shutil.which("nm") and shutil.which("readelf")
+    names = job.start("nm", "-DCj", "--defined-only", LIBRARY, guarded=False).wait().stdout.splitlines()
+    others = {name for name in names if not name.startswith(("c10d::", "c10::", "at::", "torch::"))}
+    assert others == {"sigaction", "signal", "_exit", "guard_diagnose"}
+    needed = [line for line in job.start("readelf", "-d", LIBRARY, guarded=False).wait().stdout.splitlines() if "NEEDED" in line]
+    assert needed and not any(word in line for line in needed for word in ("stdc++", "torch", "python", "unwind"))
+
+
+def test_the_options_page_is_current():
+    assert guard("options").stdout == (ROOT / "docs" / "options.md").read_text()

@@ -1,0 +1,68 @@
+import os
+import pty
+import signal
+import socket
+
+import pytest
+from harness import line_of
+
+PROGRAM = "endings.py"
+
+# How the program ends, its status, and whether the fault that it caught earlier is then reported.
+ENDINGS = [
+    ("exception", 1, True),
+    ("abort", -signal.SIGABRT, True),
+    ("segfault", -signal.SIGSEGV, True),
+    ("sigterm", -signal.SIGTERM, True),
+    ("exit", 4, True),
+    ("exit_at_once", 5, True),
+    ("with_faulthandler", -signal.SIGSEGV, True),
+    ("with_excepthook", 1, True),
+    ("checkpoint_and_reraise", -signal.SIGTERM, True),
+    ("checkpoint_and_exit", 0, False),
+    ("interrupt", -signal.SIGINT, False),
+    ("dispositions", 0, False),
+    ("dump_core", 0, False),
+]
+
+
+@pytest.mark.parametrize(("how", "status", "reported"), ENDINGS, ids=[ending[0] for ending in ENDINGS])
+def test_process_ends_as_without_libguard(new_job, how, status, reported):
+    guarded, plain = new_job().python(PROGRAM, how, "fault"), new_job().python(PROGRAM, how, "fault", guarded=False)
+    assert guarded.wait().statuses == plain.wait().statuses == [status]
+    assert guarded.stdout == plain.stdout
+    if reported:
+        assert guarded.stderr == guarded.printed + "\n" + plain.stderr
+        assert line_of(PROGRAM, "caught") in guarded.printed
+        assert guarded.finding["evidence"]["value"] == 7
+    else:
+        assert guarded.stderr == plain.stderr
+        assert guarded.report()["findings"] == []
+
+
+def test_a_crash_with_nothing_pending_is_silent(job):
+    assert job.python(PROGRAM, "segfault").wait().statuses == [-signal.SIGSEGV]
+    assert job.stderr == ""
+
+
+def test_a_rank_has_last_words_too(job):
+    assert job.ranks(2, PROGRAM, "abort", "fault").wait().statuses[0] == -signal.SIGABRT
+    assert "error[bad-index]" in job.printed and "on rank 0" in job.printed
+
+
+@pytest.mark.parametrize(("variables", "coloured"), [({}, True), ({"NO_COLOR": 1}, False)])
+def test_colour_on_a_terminal(job, variables, coloured):
+    screen, terminal = pty.openpty()
+    job.python(PROGRAM, "exit", "fault", stderr=terminal, TERM="xterm", **variables).wait()
+    text = os.read(screen, 65536)
+    os.close(screen)
+    os.close(terminal)
+    assert b"bad-index" in text and (b"\x1b[" in text) == coloured
+
+
+def test_a_report_is_one_write(job):
+    reader, writer = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with reader, writer:
+        job.python(PROGRAM, "exit", "fault", stderr=writer).wait()
+        first = reader.recv(65536).decode()
+    assert first.startswith("libguard: error[bad-index]") and "  more: guard report" in first

@@ -1,0 +1,58 @@
+"""Runs a function of a test program on several ranks.
+
+    program.py RANKS NAME...
+
+Each named function gets the rank. If it also takes `faulty`, that is true unless the name ends in ":healthy", and
+the name "twins" stands for the healthy form of every such function. With RANK set, this process is that rank.
+Otherwise it forks the ranks, which saves importing torch in each, and prints how they ended.
+"""
+
+import inspect
+import json
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch.distributed as dist
+
+
+def fork_ranks(count):
+    children = []
+    for rank in range(count):
+        children.append(os.fork())
+        if children[-1] == 0:
+            return rank
+    print("STATUSES", json.dumps([os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in children]))
+    sys.exit(0)
+
+
+def wait_until_told():
+    while not Path("go").exists():
+        time.sleep(0.05)  # waits to be told
+
+
+def main(functions):
+    count, names = int(sys.argv[1]), sys.argv[2:]
+    if "RANK" in os.environ:
+        rank = int(os.environ["RANK"])
+        dist.init_process_group("gloo")
+    else:
+        store = Path(tempfile.mkdtemp(), "store")
+        rank = fork_ranks(count)
+        dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=count)
+
+    def has_twin(function):
+        return inspect.isfunction(function) and "faulty" in inspect.signature(function).parameters
+
+    if names == ["twins"]:
+        names = [f"{name}:healthy" for name, function in functions.items() if has_twin(function)]
+    for name in names:
+        function = functions[name.removesuffix(":healthy")]
+        function(rank, *([not name.endswith(":healthy")] if has_twin(function) else []))
+        if rank == 0:
+            print("DONE", name)
+    if dist.is_initialized():
+        dist.barrier()
+        dist.destroy_process_group()
