@@ -64,3 +64,17 @@ file(GLOB command_sources CONFIGURE_DEPENDS src/report/command/*.cpp)
 add_executable(guard ${command_sources})
 target_link_libraries(guard PRIVATE guard_report CLI11::CLI11)
 target_compile_definitions(guard PRIVATE GUARD_VERSION="${PROJECT_VERSION}")
+
+install(TARGETS guard guard_preload RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
+
+if(GUARD_BUILD_TESTS)
+  find_package(GTest REQUIRED)
+  file(GLOB unit_sources CONFIGURE_DEPENDS tests/unit/*.cpp)
+  add_executable(unit_tests ${unit_sources})
+  target_link_libraries(unit_tests PRIVATE guard_report guard_process GTest::gmock GTest::gtest_main)
+  target_compile_definitions(unit_tests PRIVATE GUARD_GOLDEN_DIR="${PROJECT_SOURCE_DIR}/tests/unit/golden")
+  target_compile_options(unit_tests PRIVATE -O0)
+
+  add_library(null_gloo SHARED bench/null_gloo.cpp)
+  target_link_libraries(null_gloo PRIVATE ${CMAKE_DL_LIBS})
+endif()

@@ -1,11 +1,16 @@
 """The example programs in tests/cases, against their expected answers."""
 
 import re
+import sys
 from pathlib import Path
 
 import pytest
-import tomllib
 from harness import ROOT, torchrun
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 CASES = ROOT / "tests" / "cases"
 EXPECTED = tomllib.loads((CASES / "expected.toml").read_text())

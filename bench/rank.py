@@ -1,0 +1,77 @@
+"""One rank of a benchmark. run.py starts two of these, and reads the last line that rank 0 prints."""
+
+import ctypes
+import os
+import signal
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+PYTHON_DEPTH = 40
+
+
+def at_depth(frames: int, work: Callable[[], float]) -> float:
+    return at_depth(frames - 1, work) if frames > 1 else work()
+
+
+def collective() -> float:
+    """Nanoseconds for an all_reduce that Gloo does no work for."""
+    measure = ctypes.CDLL(None).nanoseconds_per_call
+    measure.restype = ctypes.c_double
+    tensor = torch.ones(4, 223)
+    samples = []
+    for _ in range(200):
+        dist.all_reduce(tensor)
+        samples.append(at_depth(PYTHON_DEPTH - 3, lambda: float(measure(2000))))
+    return statistics.median(samples)
+
+
+def index() -> float:
+    """Nanoseconds for the smallest possible index_select."""
+    table, ids = torch.ones(2), torch.zeros(1, dtype=torch.int64)
+
+    def batch() -> float:
+        start = time.perf_counter_ns()
+        for _ in range(2000):
+            table.index_select(0, ids)
+        return (time.perf_counter_ns() - start) / 2000
+
+    return min(at_depth(PYTHON_DEPTH - 3, batch) for _ in range(200))
+
+
+def memory() -> float:
+    """Resident MiB after every table has been filled, and a long wait has been analysed."""
+    tensor, ids = torch.ones(2), torch.zeros(1, dtype=torch.int64)
+    for step in range(int(os.environ["STEPS"])):
+        # Each step comes from a file and line of its own, and sends with a tag of its own.
+        exec(compile("dist.all_reduce(tensor); tensor.index_select(0, ids)", f"step{step}.py", "exec"))
+        dist.all_to_all_single(torch.empty(2), tensor)
+        (dist.send, dist.recv)[dist.get_rank()](ids, 1 - dist.get_rank(), tag=step)
+    time.sleep(3 * dist.get_rank())
+    dist.barrier()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def hang(kind: str) -> float:
+    """Prints the time at which the job goes wrong."""
+    dist.barrier()
+    print(time.time(), flush=True)
+    if kind == "rank-lost" and dist.get_rank() == 1:
+        # The child keeps the connections open, so that Gloo itself never notices.
+        if os.fork() == 0:
+            time.sleep(8)
+        os.kill(os.getpid(), signal.SIGKILL)
+    dist.recv(torch.ones(1), 1 - dist.get_rank())
+    raise AssertionError("the job should have hung")
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    benchmarks: dict[str, Callable[..., float]] = {"collective": collective, "index": index, "memory": memory, "hang": hang}
+    print(benchmarks[sys.argv[1]](*sys.argv[2:]))
+    dist.destroy_process_group()

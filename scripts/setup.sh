@@ -1,0 +1,82 @@
+# shellcheck shell=bash
+# Set-up that the other scripts share. Each step does nothing if it has been done.
+#
+# PYTHON names a Python that already has PyTorch. Without it, .venv is made with the pinned version.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cd "$root" || exit
+
+fail() {
+  echo "$0: $*" >&2
+  exit 2
+}
+
+# Takes --python PATH off the front of the arguments, and leaves the rest in $rest.
+read_arguments() {
+  if [[ ${1:-} == --python ]]; then
+    [[ -n ${2:-} ]] || fail "--python needs the path of a Python"
+    PYTHON=$2
+    shift 2
+  fi
+  # shellcheck disable=SC2034
+  rest=("$@")
+}
+
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu. Make sure that you have the likes of: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  echo "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+install_build_packages() {
+  install_packages g++ cmake ninja-build libfmt-dev libunwind-dev libcli11-dev nlohmann-json3-dev python3-venv python3-dev "$@"
+}
+
+# build DIRECTORY TARGET [CMAKE OPTIONS...]
+build() {
+  local directory=$1 target=$2 generator=()
+  shift 2
+  [[ -f $directory/CMakeCache.txt ]] || generator=(-G Ninja)
+  cmake -S . -B "$directory" "${generator[@]}" "$@" >/dev/null
+  cmake --build "$directory" --target "$target" --parallel "$(nproc)"
+}
+
+# Sets $python to a Python that has PyTorch and the packages in the given requirements files.
+# A Python of the user's own is never changed: what it lacks goes into a virtual environment on top of it.
+prepare_python() {
+  local base=${PYTHON:-python3} venv=$root/.venv file wanted=()
+  command -v "$base" >/dev/null || fail "cannot find $base"
+  if [[ -n ${PYTHON:-} ]]; then
+    "$base" -c 'import importlib.util, sys; sys.exit(not importlib.util.find_spec("torch"))' || fail "$base has no PyTorch"
+    python=$(command -v "$base")
+    (($#)) || return 0
+    venv=$root/.venv-$(cksum <<<"$python" | cut -d ' ' -f 1)
+  else
+    set -- requirements/torch.txt "$@"
+  fi
+  python=$venv/bin/python
+  if [[ ! -x $venv/bin/pip ]]; then
+    "$base" -m venv "$venv"
+    if [[ -n ${PYTHON:-} ]]; then
+      "$base" -c 'import sys; print(*filter(None, sys.path), sep="\n")' \
+        >"$("$python" -c 'import site; print(site.getsitepackages()[0])')/base.pth"
+    fi
+  fi
+  for file; do
+    cmp -s "$file" "$venv/${file##*/}" || wanted+=(-r "$file")
+  done
+  ((${#wanted[@]})) || return 0
+  echo "Installing Python packages into $venv"
+  "$python" -m pip install --quiet --disable-pip-version-check "${wanted[@]}"
+  cp "$@" "$venv"
+}

@@ -1,0 +1,46 @@
+/* Prints this Python's row of kPythonLayouts, from its own headers. */
+#define Py_BUILD_CORE
+#include <Python.h>
+#include <frameobject.h>
+#include <internal/pycore_interp.h>
+#include <internal/pycore_runtime.h>
+#if PY_MINOR_VERSION >= 11
+#include <internal/pycore_frame.h>
+#endif
+
+#define AT(type, field) printf(" %zu", offsetof(type, field))
+#define ABSENT printf(" -1")
+
+_Static_assert(offsetof(PyThreadState, next) == 8 && offsetof(PyASCIIObject, length) == 16 &&
+                   offsetof(PyASCIIObject, state) == 32 && offsetof(PyBytesObject, ob_sval) == 32,
+               "the offsets that all versions share");
+
+int main(void) {
+  printf("%d", PY_MINOR_VERSION);
+  AT(_PyRuntimeState, interpreters.main);
+#if PY_MINOR_VERSION == 10
+  AT(PyInterpreterState, tstate_head), AT(PyThreadState, thread_id), AT(PyThreadState, frame), ABSENT;
+  AT(PyFrameObject, f_code), AT(PyFrameObject, f_back), AT(PyFrameObject, f_lasti), ABSENT, ABSENT;
+#else
+  AT(PyInterpreterState, threads.head), AT(PyThreadState, thread_id);
+#if PY_MINOR_VERSION <= 12
+  AT(PyThreadState, cframe), AT(_PyCFrame, current_frame);
+  AT(_PyInterpreterFrame, f_code), AT(_PyInterpreterFrame, previous), AT(_PyInterpreterFrame, prev_instr);
+#else
+  AT(PyThreadState, current_frame), ABSENT;
+  AT(_PyInterpreterFrame, f_executable), AT(_PyInterpreterFrame, previous),
+      AT(_PyInterpreterFrame, instr_ptr);
+#endif
+#if PY_MINOR_VERSION == 11
+  ABSENT;
+#else
+  _Static_assert(FRAME_OWNED_BY_CSTACK == 3, "kShimFrame");
+  AT(_PyInterpreterFrame, owner);
+#endif
+  AT(PyCodeObject, co_code_adaptive);
+#endif
+  AT(PyCodeObject, co_filename), AT(PyCodeObject, co_name), AT(PyCodeObject, co_linetable);
+  AT(PyCodeObject, co_firstlineno);
+  printf(" %zu %zu\n", sizeof(PyASCIIObject), sizeof(PyCompactUnicodeObject));
+  return 0;
+}

@@ -1,0 +1,25 @@
+"""Every layout that libguard assumes, against the headers of the PyTorch and Python under test."""
+
+import importlib.util
+import re
+import subprocess
+import sysconfig
+from pathlib import Path
+
+HERE = Path(__file__).parent
+SOURCE = HERE.parents[1] / "src"
+
+
+def test_torch_layouts():
+    headers = Path(importlib.util.find_spec("torch").origin).parent / "include"
+    flags = ["-std=c++20", "-fsyntax-only", "-fno-access-control", "-w", f"-I{SOURCE}", f"-I{headers}"]
+    result = subprocess.run(["c++", *flags, HERE / "torch_layouts.cpp"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_python_layouts(tmp_path):
+    headers = sysconfig.get_paths()["include"]
+    subprocess.run(["cc", "-w", f"-I{headers}", HERE / "python_layouts.c", "-o", tmp_path / "row"], check=True)
+    row = subprocess.check_output([tmp_path / "row"], text=True).split()
+    table = re.findall(r"^ +\{(\d+,.*)\},$", (SOURCE / "process" / "python_layout.h").read_text(), re.M)
+    assert row in [line.replace(",", " ").split() for line in table]

@@ -1,0 +1,65 @@
+// From the values in a tensor to the advice: each pattern gets its own advice and none of the others'.
+#include <gmock/gmock.h>
+
+#include <numeric>
+
+#include "checks/bad_argument.h"
+#include "journal/dtype.h"
+#include "process/scan.h"
+
+namespace guard::testing {
+namespace {
+
+struct Pattern {
+  std::vector<int64_t> values;
+  int64_t size;
+  FaultRole role;
+  std::string advice;
+};
+
+const std::vector<Pattern>& patterns() {
+  static const std::vector<Pattern> all = {
+      {{0, 3, 7, 1}, 5, FaultRole::kClassLabel, "more classes than the model"},
+      {{3, 2, 5, 1}, 5, FaultRole::kClassLabel, "start at 1"},
+      {{0, 2, 5, 1}, 5, FaultRole::kClassLabel, "more classes than the model"},
+      {{0, -1, 2, -100}, 5, FaultRole::kClassLabel, "ignore_index=-1"},
+      {{1, -1, -1, 1}, 2, FaultRole::kClassLabel, "map them to 0 and 1"},
+      {{5, 50257, 9}, 50257, FaultRole::kTokenId, "resize_token_embeddings"},
+      {{5, 120000, 9}, 50257, FaultRole::kTokenId, "belongs to this model"},
+      {{5, -100, 9}, 50257, FaultRole::kTokenId, "is not an id"},
+      {{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}, 8, FaultRole::kTokenId, "look like positions"},
+      {{4, 1, 2, 3, 0, 5, 2, 7, 8, 3}, 8, FaultRole::kTokenId, "resize_token_embeddings"},
+  };
+  return all;
+}
+
+TEST(Advice, FollowsThePatternOfTheValues) {
+  for (const Pattern& pattern : patterns()) {
+    const std::array<int64_t, 1> sizes = {std::ssize(pattern.values)};
+    const std::array<int64_t, 1> strides = {1};
+    Scan fault =
+        scan_range({pattern.values.data(), kInt64, sizes[0], sizes, strides}, 0, pattern.size - 1,
+                   pattern.role == FaultRole::kClassLabel ? std::optional<int64_t>(-100) : std::nullopt);
+    ASSERT_TRUE(fault);
+    fault->role = pattern.role;
+    const std::string advice = advise_on_fault(*fault).at(0);
+    for (const Pattern& other : patterns()) {
+      EXPECT_EQ(advice.find(other.advice) != std::string::npos, other.advice == pattern.advice) << advice;
+    }
+  }
+}
+
+TEST(Scan, FollowsStridesAndCountsBroadcastCopies) {
+  const std::array<int32_t, 4> memory = {1, 77, 9, 77};
+  const std::array<int64_t, 2> sizes = {3, 2};
+  const std::array<int64_t, 2> strides = {0, 2};
+  const Scan fault = scan_range({memory.data(), kInt32, 6, sizes, strides}, 0, 4);
+  ASSERT_TRUE(fault);
+  EXPECT_EQ(std::tuple(fault->value, fault->flat_position, fault->count, fault->largest),
+            std::tuple(9, 1, 3, 9));
+  EXPECT_FALSE(scan_range({memory.data(), kInt32, 6, sizes, strides}, 0, 9));
+  EXPECT_FALSE(scan_range({memory.data(), kFloat32, 6, sizes, strides}, 0, 4));
+}
+
+}  // namespace
+}  // namespace guard::testing

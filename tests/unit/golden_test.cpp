@@ -1,0 +1,126 @@
+// One whole report for each check. To accept a change, run with LIBGUARD_UPDATE_GOLDEN=1 and read the diff.
+#include <gtest/gtest.h>
+
+#include <bit>
+#include <fstream>
+
+#include "journal/shared.h"
+#include "journal/system.h"
+#include "made_job.h"
+#include "report/json.h"
+#include "report/text.h"
+
+namespace guard::testing {
+namespace {
+
+void expect_golden(const MadeJob& job) {
+  std::vector<Finding> findings = job.findings();
+  ASSERT_EQ(findings.size(), 1U);
+  attach_sources(findings[0]);
+  const std::string path = GUARD_GOLDEN_DIR "/" + findings[0].check + ".txt";
+  const std::string text = render(findings[0], false, "/tmp/run");
+  if (getenv("LIBGUARD_UPDATE_GOLDEN") != nullptr) std::ofstream(path) << text;
+  EXPECT_EQ(text, read_file(path).value_or(""));
+  const Finding reread = deserialise(serialise(findings[0]));
+  EXPECT_EQ(to_json(finding_value(reread)), to_json(finding_value(findings[0])));
+}
+
+TEST(Golden, Mismatch) {
+  MadeJob job(8);
+  const Stack stack = {{"/home/user/train.py", "<module>", 120},
+                       {"/home/user/train.py", "log_metrics", 92},
+                       {"/v/site-packages/accelerate/utils/operations.py", "gather", 419},
+                       {"/v/site-packages/torch/distributed/distributed_c10d.py", "all_gather", 3000}};
+  for (int rank = 0; rank < 8; ++rank) {
+    job.issue(rank, collective(Op::kAllGather, tensor({4, rank == 2 ? 198 : 223, 50257}, kBfloat16)), stack);
+  }
+  expect_golden(job);
+}
+
+TEST(Golden, Deadlock) {
+  MadeJob job(2);
+  for (const int rank : {0, 1})
+    job.wait(rank, job.issue(rank, transfer(Op::kSend, 1 - rank, tensor({4, 16}))));
+  job.pass(3 * kSecond);
+  expect_golden(job);
+}
+
+TEST(Golden, RankLost) {
+  MadeJob job(3);
+  for (const int rank : {0, 1, 2})
+    job.end(rank, job.issue(rank, collective(Op::kAllReduce, tensor({9})), at_line(24)));
+  job.journal(1).vitals = {
+      .resident_bytes = 30ULL << 30, .shared_used_bytes = 63ULL << 30, .limit_bytes = 64ULL << 30};
+  job.journal(1).counters.backward_passes = 3;
+  job.set_liveness(1, Liveness::kGone);
+  for (const int rank : {0, 2}) {
+    job.end(rank, job.issue(rank, collective(Op::kAllReduce, tensor({9})), at_line(24)), CallState::kFailed);
+    job.end_process(rank, EndKind::kExit, 1);
+  }
+  expect_golden(job);
+}
+
+TEST(Golden, Stall) {
+  MadeJob job(2);
+  job.wait(0, job.issue(0, collective(Op::kBarrier), at_line(30)));
+  job.pass(61 * kSecond);
+  Census& inspection = job.journal(1).inspection = {.serial = 1, .taken = job.now(), .count = 1};
+  inspection.threads[0] = {.pid = 4001,
+                           .tid = 4001,
+                           .python = job.stack(1, at_line(27)),
+                           .native = job.stack(1, {{"libc.so.6", "recv", 0}}),
+                           .state = 'S',
+                           .is_python = 1};
+  expect_golden(job);
+}
+
+MadeJob job_that_died_of(Fault fault, const char* op) {
+  MadeJob job(1);
+  fault.serial = 1;
+  fault.time = job.now();
+  fault.site_count = 3;
+  fault.stack = job.stack(0, at_line(16), op);
+  shared::set_text(fault.op, op);
+  job.journal(0).fault = fault;
+  job.end_process(0, EndKind::kExit, 1);
+  job.journal(0).ending.exception_stack = job.stack(0, at_line(16));
+  return job;
+}
+
+TEST(Golden, BadIndex) {
+  expect_golden(job_that_died_of({.flat_position = 2,
+                                  .count = 1,
+                                  .max = 4,
+                                  .ignore_index = -100,
+                                  .value = 5,
+                                  .smallest = 1,
+                                  .largest = 5,
+                                  .window = {3, 2, 5, 1},
+                                  .subject = tensor({4}, kInt64),
+                                  .other = tensor({4, 5}),
+                                  .role = FaultRole::kClassLabel,
+                                  .has_ignore_index = 1,
+                                  .window_size = 4},
+                                 "cross_entropy"));
+}
+
+TEST(Golden, BadValue) {
+  const auto low = std::bit_cast<RawNumber>(-0.5);
+  const auto high = std::bit_cast<RawNumber>(0.25);
+  expect_golden(job_that_died_of({.flat_position = 1,
+                                  .count = 1,
+                                  .max = 1,
+                                  .value = low,
+                                  .smallest = low,
+                                  .largest = high,
+                                  .window = {high, low},
+                                  .subject = tensor({2, 1}),
+                                  .rule = FaultRule::kUnitInterval,
+                                  .role = FaultRole::kPrediction,
+                                  .is_real = 1,
+                                  .window_size = 2},
+                                 "binary_cross_entropy"));
+}
+
+}  // namespace
+}  // namespace guard::testing

@@ -1,0 +1,109 @@
+#include <gmock/gmock.h>
+
+#include <barrier>
+#include <random>
+#include <thread>
+
+#include "journal/call_index.h"
+#include "journal/shared.h"
+#include "journal/writer.h"
+#include "made_job.h"
+#include "report/json.h"
+#include "schedule.h"
+
+namespace guard::testing {
+namespace {
+
+TEST(Journal, KeepsAPendingCallWhileTheRingWraps) {
+  MadeJob job(2);
+  const uint64_t pending = job.issue(0, collective(Op::kBarrier));
+  for (uint32_t i = 0; i < 3 * Journal::kCalls; ++i) job.end(0, job.issue(0, collective(Op::kBarrier)));
+  const Process process = job.snapshot().processes[0];
+  EXPECT_NE(process.call(pending), nullptr);
+  EXPECT_EQ(process.call(pending + 1), nullptr);
+}
+
+TEST(Journal, AFullStackTableGivesNoStackInsteadOfAWrongOne) {
+  MadeJob job(1);
+  const StackId first = job.stack(0, at_line(0));
+  for (uint32_t line = 1; line < Journal::kNodes; ++line) job.stack(0, at_line(static_cast<int>(line)));
+  EXPECT_EQ(job.stack(0, at_line(-1)), 0U);
+  EXPECT_EQ(job.stack(0, at_line(0)), first);
+}
+
+TEST(Journal, ReadersNeverSeeATornCall) {
+  MadeJob job(1);
+  Journal& journal = job.journal(0);
+  std::atomic<bool> done = false;
+  std::jthread writer([&] {
+    for (int64_t i = 0; !done; ++i) {
+      Call call = collective(Op::kAllReduce, tensor({i}));
+      call.number = i;
+      call.state = CallState::kFinished;
+      write_call(journal, journal.groups[0], call);
+    }
+  });
+  for (size_t seen = 0; seen < 100'000;) {
+    for (const Call& call : take_snapshot(journal).calls) {
+      EXPECT_EQ(call.tensor.numel, static_cast<int64_t>(call.number));
+      ++seen;
+    }
+  }
+  done = true;
+}
+
+TEST(Journal, OfTwoRanksAtLeastOneSeesTheOther) {
+  constexpr int kRounds = 5000;
+  MadeJob job(2);
+  std::barrier together(2);
+  std::array<std::array<bool, kRounds>, 2> saw{};
+  const auto play = [&](int rank) {
+    for (int round = 0; round < kRounds; ++round) {
+      Call call = collective(Op::kAllReduce, tensor({1 + rank}));
+      call.number = round;
+      call.state = CallState::kFinished;
+      together.arrive_and_wait();
+      write_call(job.journal(rank), job.journal(rank).groups[0], call);
+      const IndexKey key(call, rank);
+      const uint64_t entry =
+          shared::load(job.journal(1 - rank).index[key.position()], std::memory_order_seq_cst);
+      saw[rank][round] = key.same_call(entry) && !key.same_signature(entry);
+    }
+  };
+  std::thread other(play, 1);
+  play(0);
+  other.join();
+  for (int round = 0; round < kRounds; ++round) ASSERT_TRUE(saw[0][round] || saw[1][round]) << round;
+}
+
+// The sanitizers are the judge here: whatever is in a file, reading it must stay in bounds.
+TEST(Journal, DamagedRecordsCanBeCheckedAndPrinted) {
+  size_t findings = 0;
+  for (uint32_t seed = 0; seed < 150; ++seed) {
+    std::mt19937 random(seed);
+    const Schedule schedule = make_schedule(random);
+    Simulator simulator(schedule);
+    simulator.halt_before(0, 1);
+    while (simulator.advance(random)) continue;
+    simulator.job().pass(61 * kSecond);
+    Journal& journal = simulator.job().journal(1);
+    const auto damage = [&](auto& record) {
+      for (int i = 0; i < 6; ++i)
+        reinterpret_cast<uint8_t*>(&record)[random() % sizeof record] = random() % 64;
+    };
+    journal.fault.serial = 1;
+    journal.ending.kind = EndKind::kSignal;
+    damage(journal.fault);
+    damage(journal.counters);
+    damage(journal.groups[0]);
+    damage(journal.threads[0]);
+    damage(journal.nodes[1]);
+    for (Call& call : std::span(journal.calls).first(4)) damage(call);
+    for (const Finding& finding : simulator.job().findings())
+      findings += to_json(finding_value(finding)).empty() ? 0 : 1;
+  }
+  EXPECT_GT(findings, 150U);
+}
+
+}  // namespace
+}  // namespace guard::testing
