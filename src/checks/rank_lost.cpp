@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <csignal>
 
-#include "checks/deadlock.h"
 #include "checks/endings.h"
 #include "checks/places.h"
 #include "checks/words.h"
@@ -29,6 +28,22 @@ Nanos left_at(const Process& process, uint64_t group_key) {
 bool may_be_cause(const Process& process) {
   return fatal_call(process) == nullptr && process.ending.kind != EndKind::kEndedByGuard &&
          !was_interrupted(process);
+}
+
+// A member that still runs may arrive, or close its connections. Either gives the waiter an error to catch.
+bool may_be_released(const Wait& wait, const std::vector<Wait>& waits, Nanos now) {
+  if (wait.call == nullptr || wait.view == nullptr) return false;
+  return std::ranges::any_of(wait.view->members, [&](const Member& member) {
+    const Process* other = member.process;
+    if (other == nullptr) return !is_transfer(wait.call->op);
+    if (other == wait.process || other->liveness == Liveness::kGone) return false;
+    const Call* failed = fatal_call(*other);
+    const bool matters = std::ranges::count(wait.need.processes, other) != 0 ||
+                         (failed != nullptr && failed->group == wait.call->group);
+    return matters && std::ranges::none_of(waits, [&](const Wait& its) {
+             return its.process == other && now - its.since() >= kSettleTime;
+           });
+  });
 }
 
 bool is_blocked_by(const Wait& wait, const Process& lost, Nanos now) {
@@ -112,6 +127,7 @@ Lines survivor_lines(const Roster& roster, const std::vector<const Process*>& lo
   for (const auto& [fate, ranks] : fates)
     lines.push_back({fmt::format("    {} {}", ranks_text(ranks), fate)});
   for (const Place& place : group_by_place(visitors)) {
+    lines.emplace_back();
     append(lines, place_lines(*place.process, place.stack, ranks_text(place.ranks) + " at "));
   }
   return lines;
@@ -156,7 +172,7 @@ std::optional<Finding> check_rank_lost(const Roster& roster, const std::vector<W
              (failed_because_of(roster, other, candidate) || was_terminated_after(other, candidate));
     });
     for (const Wait& wait : waits) {
-      if (!is_blocked_by(wait, candidate, job.now)) continue;
+      if (!is_blocked_by(wait, candidate, job.now) || may_be_released(wait, waits, job.now)) continue;
       missed = true;
       if (std::ranges::count(blocked, &wait) == 0) blocked.push_back(&wait);
     }
@@ -196,13 +212,7 @@ std::optional<Finding> check_rank_lost(const Roster& roster, const std::vector<W
     finding.lines.emplace_back();
     append(finding.lines, wait_lines(blocked));
   }
-  // While a slow rank is also awaited, the backend may yet raise an error that the program handles.
-  for (const Wait* wait : blocked) {
-    const auto is_gone = [](const Process* process) { return process->liveness == Liveness::kGone; };
-    if (wait->call == nullptr || std::ranges::all_of(wait->need.processes, is_gone)) {
-      finding.broken_groups.push_back(wait->group_key());
-    }
-  }
+  for (const Wait* wait : blocked) finding.broken_groups.push_back(wait->group_key());
   finding.help = {advise(first)};
   finding.evidence = {{"lost", endings}, {"waits", waits_value(blocked, job.now)}};
   return finding;

@@ -5,6 +5,10 @@
 
 namespace guard {
 
+// How long a wait must stand unchanged before it counts as proof. Snapshots of different ranks are not
+// taken at one instant, and this is what makes them one consistent picture.
+constexpr Nanos kSettleTime = 2 * kSecond;
+
 struct Need {
   std::vector<const Process*> processes;  // that have yet to do their part
   std::vector<int> unobserved;            // global ranks with no journal; -1 where even that is unknown

@@ -13,7 +13,6 @@ namespace {
 
 constinit thread_local CollectiveScope* open_collective = nullptr;
 
-// False if Gloo will reject these splits by itself.
 bool add_splits(std::vector<int64_t>& elements, const TensorInfo& tensor, const std::vector<int64_t>& rows,
                 int size) {
   if (tensor.dims == 0) return false;
@@ -30,19 +29,24 @@ bool add_splits(std::vector<int64_t>& elements, const TensorInfo& tensor, const 
   return std::accumulate(rows.begin(), rows.end(), int64_t{0}) == total;
 }
 
-std::span<const int64_t> splits_of(const AllToAll& exchange, const TensorInfo& input, int size) {
+}  // namespace
+
+std::span<const int64_t> read_exchange(const void* backend, const Tensor& output, const Tensor& input,
+                                       const std::vector<int64_t>& output_splits,
+                                       const std::vector<int64_t>& input_splits) {
+  const LiveGroup* group = is_awake() ? find_group(backend) : nullptr;
+  if (group == nullptr) return {};
   thread_local std::vector<int64_t> elements;
   elements.clear();
-  const TensorInfo output = describe(exchange.output);
+  const TensorInfo sent = describe(input);
+  const TensorInfo received = describe(output);
   bool valid = false;
   shielded([&] {
-    valid = output.dtype == input.dtype && add_splits(elements, input, exchange.input_splits, size) &&
-            add_splits(elements, output, exchange.output_splits, size);
+    valid = sent.dtype == received.dtype && add_splits(elements, sent, input_splits, group->record->size) &&
+            add_splits(elements, received, output_splits, group->record->size);
   });
   return valid ? elements : std::span<const int64_t>();
 }
-
-}  // namespace
 
 CollectiveScope::CollectiveScope(const Collective& collective)
     : collective_(collective), outer_(open_collective) {
@@ -67,10 +71,7 @@ Call CollectiveScope::admit(const void* backend) const {
             .reduction = collective_.reduction,
             .short_deadline = group->short_timeout || is_short_call_timeout(collective_.timeout_ms),
             .tensor = describe(collective_.tensors)};
-  admit_call(*group, call,
-             collective_.exchange != nullptr
-                 ? splits_of(*collective_.exchange, call.tensor, group->record->size)
-                 : std::span<const int64_t>());
+  admit_call(*group, call, collective_.splits);
   return call;
 }
 

@@ -15,11 +15,11 @@
 
 namespace guard {
 
-struct AllToAll {
-  const Tensor& output;
-  const std::vector<int64_t>& output_splits;
-  const std::vector<int64_t>& input_splits;
-};
+// The elements sent to each rank, then those received. Empty if Gloo will reject the splits by itself.
+// Gloo moves the two vectors into its work, so this must be called before it runs.
+std::span<const int64_t> read_exchange(const void* backend, const Tensor& output, const Tensor& input,
+                                       const std::vector<int64_t>& output_splits,
+                                       const std::vector<int64_t>& input_splits);
 
 struct Collective {
   Op op;
@@ -27,7 +27,7 @@ struct Collective {
   int64_t timeout_ms = -1;
   int64_t root = kNoPeer;
   uint8_t reduction = kNoReduction;
-  const AllToAll* exchange = nullptr;
+  std::span<const int64_t> splits;
 };
 
 class CollectiveScope {

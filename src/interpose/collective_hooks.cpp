@@ -161,9 +161,8 @@ GUARD_HOOK("collectives", all_to_all,
            GLOO "13alltoall_baseERN2at6TensorES3_RSt6vectorIlSaIlEES7_RKNS_15AllToAllOptionsE", Returned,
            void* self, const Tensor& output, const Tensor& input, const std::vector<int64_t>& output_splits,
            const std::vector<int64_t>& input_splits, const void* options) {
-  const AllToAll exchange{output, output_splits, input_splits};
   Collective collective = plain(Op::kAllToAll, {&input, 1}, options, kAllGatherTimeout);
-  collective.exchange = &exchange;
+  collective.splits = read_exchange(self, output, input, output_splits, input_splits);
   return start_collective(collective, GUARD_REAL(all_to_all), self, output, input, output_splits,
                           input_splits, options);
 }

@@ -21,10 +21,12 @@ namespace {
 struct Target {
   Memory memory;
   ThreadCapture capture;
+  bool needs_frame_pointer = false;
 };
 
 int read_word(unw_addr_space_t /*space*/, unw_word_t address, unw_word_t* value, int write, void* argument) {
-  const auto& [memory, capture] = *static_cast<Target*>(argument);
+  const Memory& memory = static_cast<Target*>(argument)->memory;
+  const ThreadCapture& capture = static_cast<Target*>(argument)->capture;
   if (write != 0) return -UNW_EINVAL;
   const uintptr_t offset = address - capture.registers[REG_RSP];
   if (offset < capture.stack.size() && offset + sizeof *value <= capture.stack.size()) {
@@ -41,7 +43,9 @@ int read_register(unw_addr_space_t /*space*/, unw_regnum_t number, unw_word_t* v
       std::to_array<int>({REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP, REG_R8,
                           REG_R9, REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15, REG_RIP});
   if (write != 0 || number < 0 || number >= std::ssize(kRegisters)) return -UNW_EBADREG;
-  *value = static_cast<Target*>(argument)->capture.registers[kRegisters[number]];
+  auto& target = *static_cast<Target*>(argument);
+  *value = target.capture.registers[kRegisters[number]];
+  if (number == UNW_X86_64_RBP && *value == 0) target.needs_frame_pointer = true;
   return 0;
 }
 
@@ -55,6 +59,7 @@ struct Unwinder {
   decltype(&unw_get_reg) get_register = nullptr;
   decltype(&unw_get_proc_name) get_name = nullptr;
   decltype(&unw_get_proc_info) get_info = nullptr;
+  decltype(&unw_get_proc_info_by_ip) find_function = nullptr;
   unw_addr_space_t space = nullptr;
 
   Unwinder() {
@@ -64,6 +69,7 @@ struct Unwinder {
     get_register = GUARD_LOAD(library, unw_get_reg);
     get_name = GUARD_LOAD(library, unw_get_proc_name);
     get_info = GUARD_LOAD(library, unw_get_proc_info);
+    find_function = GUARD_LOAD(library, unw_get_proc_info_by_ip);
     const auto get_accessors = GUARD_LOAD(library, unw_get_accessors);
     const auto create = GUARD_LOAD(library, unw_create_addr_space);
     const auto* local = GUARD_LOAD(library, unw_local_addr_space);
@@ -115,30 +121,56 @@ std::optional<Frame> name_frame(unw_cursor_t& cursor, uintptr_t instruction) {
   return frame;
 }
 
-}  // namespace
+constexpr size_t kMostNativeFrames = 16;
 
-bool can_unwind() { return unwinder().space != nullptr; }
-
-Stack read_native_stack(pid_t pid, pid_t tid) {
-  constexpr size_t kMostFrames = 16;
-  // Unwind tables and names come from this process, so they fit only a child with the same addresses.
-  const auto* own_code = reinterpret_cast<const void*>(&can_unwind);
-  if (!can_unwind() || address_in(pid, own_code) != reinterpret_cast<uintptr_t>(own_code)) return {};
-  auto capture = capture_thread(pid, tid);
-  if (!capture) return {};
-  Target target{Memory(pid), std::move(*capture)};
+Stack unwind(Target& target) {
   unw_cursor_t cursor{};
-  if (unwinder().begin(&cursor, unwinder().space, &target) != 0) return {};
   Stack frames;
+  if (unwinder().begin(&cursor, unwinder().space, &target) != 0) return frames;
   do {
     unw_word_t instruction = 0;
     unwinder().get_register(&cursor, UNW_REG_IP, &instruction);
     const auto frame = name_frame(cursor, instruction);
     if (!frame) break;
     frames.push_back(*frame);
-  } while (frames.size() < kMostFrames && unwinder().step(&cursor) > 0);
+  } while (frames.size() < kMostNativeFrames && unwinder().step(&cursor) > 0);
   std::reverse(frames.begin(), frames.end());
   return frames;
+}
+
+// The kernel tells only two registers of a sleeping thread, and code built with frame pointers needs a third.
+// A frame pointer points just below a return address, so those places are tried until one leads far.
+Stack unwind_guessing(Target& target, Stack best) {
+  constexpr uintptr_t kSearchedBytes = 8192;
+  constexpr int kMostTries = 12;
+  const uintptr_t start = target.capture.registers[REG_RSP];
+  int tries = 0;
+  for (uintptr_t at = start;
+       at < start + kSearchedBytes && best.size() < kMostNativeFrames && tries < kMostTries;
+       at += sizeof at) {
+    const uintptr_t return_address = target.memory.at(at + sizeof at);
+    unw_proc_info_t function{};
+    if (unwinder().find_function(unwinder().space, return_address - 1, &function, &target) != 0) continue;
+    ++tries;
+    target.capture.registers[REG_RBP] = static_cast<greg_t>(at);
+    if (Stack frames = unwind(target); frames.size() > best.size()) best = std::move(frames);
+  }
+  return best;
+}
+
+}  // namespace
+
+bool can_unwind() { return unwinder().space != nullptr; }
+
+Stack read_native_stack(pid_t pid, pid_t tid) {
+  // Unwind tables and names come from this process, so they fit only a child with the same addresses.
+  const auto* own_code = reinterpret_cast<const void*>(&can_unwind);
+  if (!can_unwind() || address_in(pid, own_code) != reinterpret_cast<uintptr_t>(own_code)) return {};
+  auto capture = capture_thread(pid, tid);
+  if (!capture) return {};
+  Target target{Memory(pid), std::move(*capture)};
+  const Stack frames = unwind(target);
+  return target.needs_frame_pointer ? unwind_guessing(target, frames) : frames;
 }
 
 }  // namespace guard

@@ -125,10 +125,10 @@ def test_a_job_that_cannot_record_still_runs(job):
 
 
 def test_a_process_without_pytorch_is_left_asleep(job):
-    script = "import os; print(len(os.listdir('/proc/self/task')), open('/proc/self/status').read().split('SigCgt')[1][:19])"
+    script = "import os; print(len(os.listdir('/proc/self/task')), open('/proc/self/status').read().split('SigCgt')[1][:18])"
     job.start(sys.executable, "-c", script, GUARD_MODE="mistyped").wait()
     job.start(sys.executable, "-c", script, guarded=False).wait()
-    guarded, plain = job.stdout.splitlines()[:2]
+    guarded, plain = job.stdout.splitlines()
     assert guarded == plain and job.stderr == "" and not job.runs.exists()
 
 

@@ -263,16 +263,20 @@ def one_rank_finishes_early(rank):
 
 
 def survivors_go_on(rank):
-    rest = dist.new_group([0, 1])
+    """One survivor may stay blocked until the other, which has already had its error, closes the group."""
+    everyone, rest = dist.new_group(), dist.new_group([0, 1])
     dist.barrier()
     if rank == 2:
         os.kill(os.getpid(), signal.SIGKILL)
     time.sleep(1)
     with contextlib.suppress(RuntimeError):
-        dist.all_reduce(torch.ones(1))
-    with contextlib.suppress(RuntimeError):
-        dist.all_reduce(torch.ones(1)) if rank == 0 else dist.barrier()
+        dist.all_reduce(torch.ones(1), group=everyone)
+    if rank == 0:
+        with contextlib.suppress(RuntimeError):
+            dist.barrier(everyone)
     time.sleep(LONG * rank)
+    dist.destroy_process_group(everyone)
+    del everyone
     dist.barrier(rest)
     sys.exit(0)
 
