@@ -126,7 +126,7 @@ Lines detail_lines(const Fault& fault) {
     rows.push_back({{"first bad",
                      fmt::format("{} at position {}", number_text(fault, fault.value), list_text(position))},
                     true});
-    if (fault.unflattened.present != 0) {
+    if (fault.unflattened.dims > 1) {
       const std::vector<int64_t> before = position_in(fault.unflattened, fault.flat_position);
       rows.push_back(
           {{"batch row", fmt::format("{}: position {} of {} before it was flattened", before.front(),
@@ -181,7 +181,7 @@ Value::Object evidence_of(const Fault& fault, const Stack& stack) {
           {"tensor", tensor_value(fault.subject)},
           {"other", tensor_value(fault.other)},
           {"batch_position",
-           known(fault.unflattened.present != 0, position_in(fault.unflattened, fault.flat_position))},
+           known(fault.unflattened.dims > 1, position_in(fault.unflattened, fault.flat_position))},
           {"around", window},
           {"call_number", known(fault.site_count != 0, fault.site_count)},
           {"stack", stack_value(stack)}};

@@ -58,7 +58,6 @@ struct Unwinder {
   decltype(&unw_step) step = nullptr;
   decltype(&unw_get_reg) get_register = nullptr;
   decltype(&unw_get_proc_name) get_name = nullptr;
-  decltype(&unw_get_proc_info) get_info = nullptr;
   decltype(&unw_get_proc_info_by_ip) find_function = nullptr;
   unw_addr_space_t space = nullptr;
 
@@ -68,7 +67,6 @@ struct Unwinder {
     step = GUARD_LOAD(library, unw_step);
     get_register = GUARD_LOAD(library, unw_get_reg);
     get_name = GUARD_LOAD(library, unw_get_proc_name);
-    get_info = GUARD_LOAD(library, unw_get_proc_info);
     find_function = GUARD_LOAD(library, unw_get_proc_info_by_ip);
     const auto get_accessors = GUARD_LOAD(library, unw_get_accessors);
     const auto create = GUARD_LOAD(library, unw_create_addr_space);
@@ -101,7 +99,7 @@ std::string readable_name(const char* symbol) {
 }
 
 // libunwind offers the nearest symbol, however far. It is the right one only if the function starts there.
-std::optional<Frame> name_frame(unw_cursor_t& cursor, uintptr_t instruction) {
+std::optional<Frame> name_frame(Target& target, unw_cursor_t& cursor, uintptr_t instruction) {
   Dl_info info{};
   if (dladdr(reinterpret_cast<void*>(instruction - 1), &info) == 0 || info.dli_fname == nullptr)
     return std::nullopt;
@@ -110,10 +108,13 @@ std::optional<Frame> name_frame(unw_cursor_t& cursor, uintptr_t instruction) {
   std::array<char, 512> symbol{};
   unw_word_t offset = 0;
   unw_proc_info_t function{};
+  // An address with no unwind information is data, and means that the walk has gone astray.
+  if (unwinder().find_function(unwinder().space, instruction - 1, &function, &target) != 0)
+    return std::nullopt;
   if (info.dli_sname != nullptr) {
     frame.function = readable_name(info.dli_sname);
   } else if (unwinder().get_name(&cursor, symbol.data(), symbol.size(), &offset) == 0 &&
-             unwinder().get_info(&cursor, &function) == 0 && function.start_ip == instruction - offset) {
+             function.start_ip == instruction - offset) {
     frame.function = readable_name(symbol.data());
   } else {
     frame.function = fmt::format("+{:#x}", instruction - reinterpret_cast<uintptr_t>(info.dli_fbase));
@@ -130,7 +131,7 @@ Stack unwind(Target& target) {
   do {
     unw_word_t instruction = 0;
     unwinder().get_register(&cursor, UNW_REG_IP, &instruction);
-    const auto frame = name_frame(cursor, instruction);
+    const auto frame = name_frame(target, cursor, instruction);
     if (!frame) break;
     frames.push_back(*frame);
   } while (frames.size() < kMostNativeFrames && unwinder().step(&cursor) > 0);
@@ -152,8 +153,11 @@ Stack unwind_guessing(Target& target, Stack best) {
     unw_proc_info_t function{};
     if (unwinder().find_function(unwinder().space, return_address - 1, &function, &target) != 0) continue;
     ++tries;
-    target.capture.registers[REG_RBP] = static_cast<greg_t>(at);
-    if (Stack frames = unwind(target); frames.size() > best.size()) best = std::move(frames);
+    // libffi, under ctypes, keeps two more words between the two.
+    for (const uintptr_t guess : {at, at - 2 * sizeof at}) {
+      target.capture.registers[REG_RBP] = static_cast<greg_t>(guess);
+      if (Stack frames = unwind(target); frames.size() > best.size()) best = std::move(frames);
+    }
   }
   return best;
 }
