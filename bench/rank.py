@@ -32,16 +32,19 @@ def collective() -> float:
 
 
 def index() -> float:
-    """Nanoseconds for the smallest possible index_select."""
+    """Nanoseconds for the smallest index_select, above an operation with no hook that takes about as long."""
     table, ids = torch.ones(2), torch.zeros(1, dtype=torch.int64)
 
-    def batch() -> float:
+    def batch(operation: Callable[[], object]) -> float:
         start = time.perf_counter_ns()
-        for _ in range(2000):
-            table.index_select(0, ids)
-        return (time.perf_counter_ns() - start) / 2000
+        for _ in range(500):
+            operation()
+        return (time.perf_counter_ns() - start) / 500
 
-    return min(at_depth(PYTHON_DEPTH - 3, batch) for _ in range(200))
+    def difference() -> float:
+        return batch(lambda: table.index_select(0, ids)) - batch(lambda: table.roll(1))
+
+    return statistics.median(at_depth(PYTHON_DEPTH - 6, difference) for _ in range(400))
 
 
 def memory() -> float:

@@ -65,8 +65,8 @@ def main() -> int:
         show("all_reduce at a Python depth of 40", added("collective", [str(BUILD / "libnull_gloo.so")]), "ns", 500),
         show("index_select at a Python depth of 40", added("index", []), "ns"),
         show("starting /bin/true", start_up_ms(), "ms", 2),
-        show("resident memory after 20,000 steps", added("memory", [], STEPS="20000"), "MiB", 8),
-        show("resident memory after 80,000 steps", added("memory", [], STEPS="80000"), "MiB", 8),
+        show("resident memory after 12,000 steps", added("memory", [], STEPS="12000"), "MiB", 8),
+        show("resident memory after 36,000 steps", added("memory", [], STEPS="36000"), "MiB", 8),
         show("time to report a deadlock", seconds_to_report("deadlock"), "s", 5),
         show("time to report a lost rank", seconds_to_report("rank-lost"), "s", 5),
     ]

@@ -7,12 +7,26 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstdlib>
 
 #include "journal/hash.h"
 
 namespace guard {
+
+namespace {
+
+constinit std::atomic<Nanos> time_asleep = 0;
+
+}  // namespace
+
+Nanos rough_now() { return read_clock(CLOCK_MONOTONIC_COARSE) + time_asleep.load(std::memory_order_relaxed); }
+
+void align_clocks() {
+  const Nanos since_boot = now();
+  time_asleep.store(std::max<Nanos>(since_boot - read_clock(CLOCK_MONOTONIC), 0), std::memory_order_relaxed);
+}
 
 void sleep_for(Nanos duration) {
   timespec left{duration / kSecond, duration % kSecond};

@@ -21,6 +21,11 @@ inline Nanos read_clock(clockid_t clock) {
 
 inline Nanos now() { return read_clock(CLOCK_BOOTTIME); }
 
+// A few milliseconds behind now() at most, and several times cheaper. The two clocks part when the machine
+// sleeps, so a process that uses this calls align_clocks() regularly.
+Nanos rough_now();
+void align_clocks();
+
 void sleep_for(Nanos duration);
 
 std::optional<std::string> read_file(const std::string& path, size_t limit = size_t{16} << 20);

@@ -32,14 +32,15 @@ bool disagrees(const Journal& peer, int peer_rank, uint64_t entry, const Side& o
 
 enum class Objection { kNone, kMismatch, kGroupStopped };
 
-Objection consult_peers(const LiveGroup& group, const Call& call, std::span<const int64_t> splits) {
+Objection consult_peers(const LiveGroup& group, const Call& call, IndexKey key,
+                        std::span<const int64_t> splits) {
   const int own_rank = group.record->rank;
   const int size = group.record->size;
   const auto stops = [&](const Journal& journal) {
     return shared::load(journal.verdicts.count) != 0 && has_stopped(journal.verdicts, call.group);
   };
   if (stops(own_journal())) return Objection::kGroupStopped;
-  const IndexKey key(call, own_rank);
+
   Objection objection = Objection::kNone;
   for (int rank = 0; rank < size; ++rank) {
     const Journal* peer = group.peers[rank];
@@ -65,6 +66,12 @@ void admit_call(LiveGroup& group, Call& call, std::span<const int64_t> splits) {
     call.number = kUnnumbered;
   }
   call.group = group.record->key;
+  // These lines are in other cores' caches. They arrive while the stack is read.
+  const IndexKey key(call, group.record->rank);
+  __builtin_prefetch(&journal.index[key.position()], 1);
+  for (const Journal* peer : group.peers) {
+    if (peer != nullptr) __builtin_prefetch(&peer->index[key.position()]);
+  }
   call.stack = count_site(op_name(call.op));
   call.backward_pass = backward_pass;
   call.issued = now();
@@ -73,7 +80,7 @@ void admit_call(LiveGroup& group, Call& call, std::span<const int64_t> splits) {
   write_call(journal, *group.record, call);
 
   const Objection objection =
-      consult_peers(group, call, call.splits_end != 0 ? splits : std::span<const int64_t>());
+      consult_peers(group, call, key, call.splits_end != 0 ? splits : std::span<const int64_t>());
   if (objection == Objection::kNone) [[likely]]
     return;
   std::string refusal;

@@ -82,6 +82,7 @@ bool start() {
     return false;
   }
   if (!reset_recording()) throw std::bad_alloc();
+  align_clocks();
   prepare_python_stacks();
   describe_process();
   choose_root(own);

@@ -57,7 +57,7 @@ WaitScope::WaitScope(WaitKind kind, uint64_t subject, bool short_deadline)
     : slot_(is_backend_thread && !is_python_thread() ? nullptr : claim_slot()) {
   if (slot_ == nullptr) return;
   outer_ = *slot_;
-  begin_wait(*slot_, kind, subject, short_deadline, now());
+  begin_wait(*slot_, kind, subject, short_deadline, rough_now());
 }
 
 WaitScope::~WaitScope() {

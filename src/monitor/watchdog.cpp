@@ -113,6 +113,7 @@ class Watchdog {
 
   void record_vitals(Nanos time) {
     Vitals& vitals = own_journal().vitals;
+    align_clocks();
     if (!memory_) memory_.emplace();
     shared::store(vitals.heartbeat, time);
     shared::store(vitals.resident_bytes,

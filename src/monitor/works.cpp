@@ -65,7 +65,8 @@ Call* find_work(const void* work) {
 }
 
 void finish_call(uint64_t serial, CallState outcome) {
-  end_call(own_journal(), serial, outcome, now());
+  // The exact moment of a failure tells which rank went first.
+  end_call(own_journal(), serial, outcome, outcome == CallState::kFailed ? now() : rough_now());
   if (outcome != CallState::kFailed) return;
   if (const Call* call = find_call(own_journal(), serial)) note_group_failure(shared::load(call->group));
 }

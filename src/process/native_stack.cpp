@@ -100,17 +100,18 @@ std::string readable_name(const char* symbol) {
 
 // libunwind offers the nearest symbol, however far. It is the right one only if the function starts there.
 std::optional<Frame> name_frame(Target& target, unw_cursor_t& cursor, uintptr_t instruction) {
+  // A return address may lie just past the end of its function.
+  const uintptr_t inside =
+      instruction - (instruction == static_cast<uintptr_t>(target.capture.registers[REG_RIP]) ? 0 : 1);
   Dl_info info{};
-  if (dladdr(reinterpret_cast<void*>(instruction - 1), &info) == 0 || info.dli_fname == nullptr)
-    return std::nullopt;
+  if (dladdr(reinterpret_cast<void*>(inside), &info) == 0 || info.dli_fname == nullptr) return std::nullopt;
   const std::string_view path = info.dli_fname;
   Frame frame{.file = std::string(path.substr(path.rfind('/') + 1))};
   std::array<char, 512> symbol{};
   unw_word_t offset = 0;
   unw_proc_info_t function{};
   // An address with no unwind information is data, and means that the walk has gone astray.
-  if (unwinder().find_function(unwinder().space, instruction - 1, &function, &target) != 0)
-    return std::nullopt;
+  if (unwinder().find_function(unwinder().space, inside, &function, &target) != 0) return std::nullopt;
   if (info.dli_sname != nullptr) {
     frame.function = readable_name(info.dli_sname);
   } else if (unwinder().get_name(&cursor, symbol.data(), symbol.size(), &offset) == 0 &&

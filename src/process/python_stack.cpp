@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include <bit>
+#include <utility>
 
 #include "journal/hash.h"
 #include "journal/shared.h"
@@ -83,23 +83,38 @@ class RawStack {
 };
 
 // A freed code object's address is soon reused, so its file and first line are part of the hash.
-uint64_t hash_own_stack(uintptr_t state, const char* site) {
-  uint64_t hash = reinterpret_cast<uintptr_t>(site);
-  uintptr_t frame = top_frame(state, peek<uintptr_t>);
-  if (frame == 0) return mix(hash, 0);
-  const PythonLayout layout = *known_layout;
-  const uint64_t instruction_mask = layout.bytecode == PythonLayout::kAbsent ? 0xffffffff : ~uint64_t{0};
-  for (size_t depth = 0; frame != 0 && depth < 2 * kDeepest; frame = peek(frame + layout.previous), ++depth) {
-    if (layout.owner != PythonLayout::kAbsent &&
-        peek<uint8_t>(frame + layout.owner) == PythonLayout::kShimFrame)
+// This runs on every call: each frame is mixed on its own, so that only an addition waits for the frame
+// before.
+template <size_t kRow>
+uint64_t hash_frames(uintptr_t frame, uint64_t hash) {
+  constexpr PythonLayout kLayout = kPythonLayouts[kRow];
+  using Instruction = std::conditional_t<kLayout.bytecode == PythonLayout::kAbsent, uint32_t, uint64_t>;
+  for (size_t left = 2 * kDeepest; frame != 0 && left != 0; frame = peek(frame + kLayout.previous), --left) {
+    if (kLayout.owner != PythonLayout::kAbsent &&
+        peek<uint8_t>(frame + kLayout.owner) == PythonLayout::kShimFrame)
       continue;
-    const uintptr_t code = peek(frame + layout.code);
-    const uint64_t identity = code + (peek(code + layout.file_name) << 20) +
-                              (uint64_t{peek<uint32_t>(code + layout.first_line)} << 44);
-    hash = std::rotl(hash ^ identity, 23) * 0x9e3779b97f4a7c15ULL +
-           (peek(frame + layout.instruction) & instruction_mask);
+    const uintptr_t code = peek(frame + kLayout.code);
+    uint64_t place = peek<Instruction>(frame + kLayout.instruction);
+    // In later versions the instruction's address already tells the code object.
+    if (kLayout.bytecode == PythonLayout::kAbsent) place += code << 16;
+    const uint64_t origin = peek(code + kLayout.file_name) + peek<uint32_t>(code + kLayout.first_line);
+    const auto product =
+        static_cast<__uint128_t>(place ^ 0x9e3779b97f4a7c15ULL) * (origin ^ 0xd1b54a32d192ed03ULL);
+    hash = hash * 9 + (static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64));
   }
-  return mix(hash, 0);
+  return hash;
+}
+
+template <size_t... kRows>
+constexpr auto make_hashers(std::index_sequence<kRows...> /*rows*/) {
+  return std::array{hash_frames<kRows>...};
+}
+
+uint64_t hash_own_stack(uintptr_t state, const char* site) {
+  static constexpr auto kHashers = make_hashers(std::make_index_sequence<kPythonLayouts.size()>());
+  const uintptr_t frame = top_frame(state, peek<uintptr_t>);
+  const uint64_t frames = frame == 0 ? 0 : kHashers[known_layout - kPythonLayouts.data()](frame, 0);
+  return hash_of(frames, reinterpret_cast<uintptr_t>(site));
 }
 
 // A cache entry is the top of the hash and the stack's id. Stacks that found no room are cached too.

@@ -61,7 +61,7 @@ bool interrupt_while_running(pid_t tid, int signal) {
   if (syscall(SYS_timer_create, clock, &event, &timer) != 0) return false;
   const itimerspec once{{0, 0}, {0, kMillisecond}};
   syscall(SYS_timer_settime, timer, 0, &once, nullptr);
-  const Nanos deadline = now() + 100 * kMillisecond;
+  const Nanos deadline = now() + 400 * kMillisecond;
   while (captured_bytes.load() == 0 && now() < deadline) sleep_for(kMillisecond);
   syscall(SYS_timer_delete, timer);
   return true;
