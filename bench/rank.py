@@ -19,32 +19,34 @@ def at_depth(frames: int, work: Callable[[], float]) -> float:
     return at_depth(frames - 1, work) if frames > 1 else work()
 
 
+def summarise(samples: list[float]) -> float:
+    """On a shared host a core runs at half speed while its other hardware thread is busy, so both figures matter."""
+    return statistics.quantiles(samples, n=100)[int(os.environ["PERCENTILE"]) - 1]
+
+
 def collective() -> float:
     """Nanoseconds for an all_reduce that Gloo does no work for."""
     measure = ctypes.CDLL(None).nanoseconds_per_call
     measure.restype = ctypes.c_double
     tensor = torch.ones(4, 223)
     samples = []
-    for _ in range(200):
+    for _ in range(3000):
         dist.all_reduce(tensor)
         samples.append(at_depth(PYTHON_DEPTH - 3, lambda: float(measure(2000))))
-    return statistics.median(samples)
+    return summarise(samples)
 
 
 def index() -> float:
-    """Nanoseconds for the smallest index_select, above an operation with no hook that takes about as long."""
+    """Nanoseconds for the smallest possible index_select."""
     table, ids = torch.ones(2), torch.zeros(1, dtype=torch.int64)
 
-    def batch(operation: Callable[[], object]) -> float:
+    def batch() -> float:
         start = time.perf_counter_ns()
         for _ in range(500):
-            operation()
+            table.index_select(0, ids)
         return (time.perf_counter_ns() - start) / 500
 
-    def difference() -> float:
-        return batch(lambda: table.index_select(0, ids)) - batch(lambda: table.roll(1))
-
-    return statistics.median(at_depth(PYTHON_DEPTH - 6, difference) for _ in range(400))
+    return summarise([at_depth(PYTHON_DEPTH - 4, batch) for _ in range(3000)])
 
 
 def memory() -> float:

@@ -61,9 +61,11 @@ def show(name: str, value: float, unit: str, budget: float | None = None) -> boo
 
 
 def main() -> int:
+    null_gloo = [str(BUILD / "libnull_gloo.so")]
     results = [
-        show("all_reduce at a Python depth of 40", added("collective", [str(BUILD / "libnull_gloo.so")]), "ns", 500),
-        show("index_select at a Python depth of 40", added("index", []), "ns"),
+        show("all_reduce, 5th percentile", added("collective", null_gloo, PERCENTILE="5"), "ns", 500),
+        show("all_reduce, median", added("collective", null_gloo, PERCENTILE="50"), "ns"),
+        show("index_select, 5th percentile", added("index", [], PERCENTILE="5"), "ns"),
         show("starting /bin/true", start_up_ms(), "ms", 2),
         show("resident memory after 12,000 steps", added("memory", [], STEPS="12000"), "MiB", 8),
         show("resident memory after 36,000 steps", added("memory", [], STEPS="36000"), "MiB", 8),

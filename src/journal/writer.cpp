@@ -50,7 +50,7 @@ Call* find_call(Journal& journal, uint64_t serial) {
 void end_call(Journal& journal, uint64_t serial, CallState state, Nanos now) {
   Call* call = find_call(journal, serial);
   if (call == nullptr || shared::load(call->state) != CallState::kPending) return;
-  shared::store(call->ended, now);
+  shared::store(call->ended, std::max(now, shared::load(call->issued)));
   shared::store(call->state, state);
   if (is_transfer(call->op) && state != CallState::kUntracked) {
     shared::add(journal.counters.open_transfers, ~uint64_t{0});

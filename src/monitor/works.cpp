@@ -28,14 +28,16 @@ std::span<std::atomic<uint64_t>> bucket_of(const void* work) {
   return {&work_table[bucket * kBucketSize], kBucketSize};
 }
 
-Call* pending_call(uint64_t entry) {
+[[gnu::always_inline]] inline Call* pending_call(uint64_t entry) {
+  if (entry == 0) return nullptr;
   Call& call = own_journal().calls[entry % Journal::kCalls];
   const uint64_t serial = shared::load(call.serial);
-  const bool matches = entry != 0 && serial != 0 && ((serial ^ entry) & kSerialMask) == 0;
+  const bool matches = serial != 0 && ((serial ^ entry) & kSerialMask) == 0;
   return matches && shared::load(call.state) == CallState::kPending ? &call : nullptr;
 }
 
 std::atomic<uint64_t>* entry_of(const void* work) {
+#pragma GCC unroll 8
   for (std::atomic<uint64_t>& entry : bucket_of(work)) {
     if ((entry.load(std::memory_order_acquire) & ~kSerialMask) == address_bits(work)) return &entry;
   }
@@ -65,8 +67,10 @@ Call* find_work(const void* work) {
 }
 
 void finish_call(uint64_t serial, CallState outcome) {
-  // The exact moment of a failure tells which rank went first.
-  end_call(own_journal(), serial, outcome, outcome == CallState::kFailed ? now() : rough_now());
+  // The exact moment of a failure tells which rank went first. For a success, the watchdog's last tick will
+  // do.
+  end_call(own_journal(), serial, outcome,
+           outcome == CallState::kFailed ? now() : shared::load(own_journal().vitals.heartbeat));
   if (outcome != CallState::kFailed) return;
   if (const Call* call = find_call(own_journal(), serial)) note_group_failure(shared::load(call->group));
 }

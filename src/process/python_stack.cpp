@@ -166,7 +166,9 @@ StackId count_site(const char* site, Importance importance) {
     ++way;
   const auto id =
       static_cast<StackId>(way < kWays ? entry & kIdMask : add_site(state, site, importance, hash, bucket));
-  if (id != 0) shared::add(own_journal().nodes[id].count, 1);
+  // Not an atomic addition, which is slow: two threads at one stack in the same instant may count as one.
+  uint64_t& count = own_journal().nodes[id].count;
+  if (id != 0) shared::store(count, shared::load(count) + 1);
   return id;
 }
 

@@ -31,7 +31,7 @@ constexpr int32_t kStridedLayout = 0;
 constexpr int32_t kCpuDevice = 0;
 
 template <class T>
-T query(Getter<T>& getter, const Tensor& tensor, T fallback = {}) {
+[[gnu::always_inline]] inline T query(Getter<T>& getter, const Tensor& tensor, T fallback = {}) {
   T value{};
   return getter && getter(&tensor, &value) == 0 ? value : fallback;
 }
