@@ -77,6 +77,11 @@ def hang(kind: str) -> float:
 
 if __name__ == "__main__":
     dist.init_process_group("gloo")
-    benchmarks: dict[str, Callable[..., float]] = {"collective": collective, "index": index, "memory": memory, "hang": hang}
+    benchmarks: dict[str, Callable[..., float]] = {
+        "collective": collective,
+        "index": index,
+        "memory": memory,
+        "hang": hang,
+    }
     print(benchmarks[sys.argv[1]](*sys.argv[2:]))
     dist.destroy_process_group()

@@ -23,7 +23,8 @@ def run_ranks(directory: str, preload: list[str], *arguments: str, **variables: 
     command = [sys.executable, str(HERE / "rank.py"), *arguments]
     errors = subprocess.DEVNULL if arguments[0] == "hang" else None
     ranks = [
-        subprocess.Popen(command, env=environment | {"RANK": rank}, stdout=subprocess.PIPE, stderr=errors) for rank in "01"
+        subprocess.Popen(command, env=environment | {"RANK": rank}, stdout=subprocess.PIPE, stderr=errors)
+        for rank in "01"
     ]
     try:
         return [float(rank.communicate(timeout=600)[0].split()[-1]) for rank in ranks][0]

@@ -110,7 +110,7 @@ std::string window_text(const Fault& fault) {
 }
 
 std::string other_text(const Fault& fault) {
-  const std::string tensor = tensor_text(fault.other);
+  std::string tensor = tensor_text(fault.other);
   if (fault.rule != FaultRule::kIndexRange) return tensor;
   if (fault.role == FaultRole::kClassLabel)
     return fmt::format("{}: {}", tensor, counted(fault.max + 1, "class", "classes"));

@@ -125,7 +125,9 @@ def test_a_job_that_cannot_record_still_runs(job):
 
 
 def test_a_process_without_pytorch_is_left_asleep(job):
-    script = "import os; print(len(os.listdir('/proc/self/task')), open('/proc/self/status').read().split('SigCgt')[1][:18])"
+    script = (
+        "import os; print(len(os.listdir('/proc/self/task')), open('/proc/self/status').read().split('SigCgt')[1][:18])"
+    )
     job.start(sys.executable, "-c", script, GUARD_MODE="mistyped").wait()
     job.start(sys.executable, "-c", script, guarded=False).wait()
     guarded, plain = job.stdout.splitlines()
@@ -137,7 +139,11 @@ def test_the_library_exports_only_hooks_and_needs_no_cpp_runtime(job):
     names = job.start("nm", "-DCj", "--defined-only", LIBRARY, guarded=False).wait().stdout.splitlines()
     others = {name for name in names if not name.startswith(("c10d::", "c10::", "at::", "torch::"))}
     assert others == {"sigaction", "signal", "_exit", "guard_diagnose"}
-    needed = [line for line in job.start("readelf", "-d", LIBRARY, guarded=False).wait().stdout.splitlines() if "NEEDED" in line]
+    needed = [
+        line
+        for line in job.start("readelf", "-d", LIBRARY, guarded=False).wait().stdout.splitlines()
+        if "NEEDED" in line
+    ]
     assert needed and not any(word in line for line in needed for word in ("stdc++", "torch", "python", "unwind"))
 
 

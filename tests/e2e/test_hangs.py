@@ -48,7 +48,9 @@ def stall(job, ranks, name, seconds=2):
 def release(job):
     (job.directory / "go").touch()
     assert set(job.wait().statuses) == {0}
-    assert job.stderr.count("libguard: ") == 2 and re.search(r"^libguard: the stall cleared after .* s\n", job.stderr, re.M)
+    assert job.stderr.count("libguard: ") == 2 and re.search(
+        r"^libguard: the stall cleared after .* s\n", job.stderr, re.M
+    )
     assert job.finding["cleared_after_seconds"] > 0
 
 
@@ -66,7 +68,9 @@ def test_stall_blames_the_end_of_a_chain(job):
     assert "rank 0 waits for rank 1" in job.prose and "rank 1 waits for rank 2" in job.prose
 
 
-@pytest.mark.parametrize(("name", "state", "native"), [("holds_gil_asleep", "sleeping", "pause"), ("holds_gil_running", "running", "sre_")])
+@pytest.mark.parametrize(
+    ("name", "state", "native"), [("holds_gil_asleep", "sleeping", "pause"), ("holds_gil_running", "running", "sre_")]
+)
 def test_stall_shows_a_rank_that_holds_the_gil(job, name, state, native):
     (awaited,) = stall(job, 2, name)["evidence"]["awaited"]
     assert f"which is {state} at" in job.printed and line_of(PROGRAM, name) in job.printed

@@ -50,7 +50,9 @@ def test_cancelling_a_job_blames_nobody(job):
 
 
 def test_torchrun_restarts_are_separate_runs(job):
-    job.start(*torchrun(2, "--max-restarts=1", PROGRAMS / PROGRAM, 2, "restarted"), TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1)
+    job.start(
+        *torchrun(2, "--max-restarts=1", PROGRAMS / PROGRAM, 2, "restarted"), TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1
+    )
     assert job.wait().statuses == [0]
     reports = [json.loads(guard("report", "--json", run).stdout) for run in sorted(job.runs.glob("run-*"))]
     assert [len(report["ranks"]) for report in reports] == [2, 2]

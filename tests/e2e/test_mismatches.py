@@ -49,8 +49,12 @@ def test_healthy_twins_are_silent(job):
 def test_different_callers_of_one_line_are_different_places(job):
     job.python(PROGRAM, 3, "extra_turn").wait()
     assert job.finding["culprits"] == [1]
-    assert f"{line_of(PROGRAM, 'in the loop')} in extra_turn reached 4 times by rank 1, 3 times by ranks 0,2" in job.prose
-    assert f"{line_of(PROGRAM, 'after the loop')} in extra_turn reached 1 time by ranks 0,2, never by rank 1" in job.prose
+    assert (
+        f"{line_of(PROGRAM, 'in the loop')} in extra_turn reached 4 times by rank 1, 3 times by ranks 0,2" in job.prose
+    )
+    assert (
+        f"{line_of(PROGRAM, 'after the loop')} in extra_turn reached 1 time by ranks 0,2, never by rank 1" in job.prose
+    )
     assert "a branch or loop differs by rank" in job.prose and "Pad" not in job.prose
 
 

@@ -12,7 +12,9 @@ class Case(NamedTuple):
 
 def index(position, low=0, high=4, bad=None):
     bad = high + 1 if bad is None else bad
-    return Case((low, high), bad, "bad-index", {"value": bad, "position": position, "count": 1, "min": low, "max": high})
+    return Case(
+        (low, high), bad, "bad-index", {"value": bad, "position": position, "count": 1, "min": low, "max": high}
+    )
 
 
 def value(legal, bad, **evidence):

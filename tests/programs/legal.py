@@ -98,7 +98,10 @@ def rejected_send_retried(rank):
 
 def batched_ring(rank):
     x = torch.zeros(1)
-    ops = [dist.P2POp(dist.isend, torch.full((1,), float(rank)), (rank + 1) % 3), dist.P2POp(dist.irecv, x, (rank - 1) % 3)]
+    ops = [
+        dist.P2POp(dist.isend, torch.full((1,), float(rank)), (rank + 1) % 3),
+        dist.P2POp(dist.irecv, x, (rank - 1) % 3),
+    ]
     for work in dist.batch_isend_irecv(ops):
         work.wait()
     assert x == (rank - 1) % 3
