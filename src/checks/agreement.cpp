@@ -30,6 +30,11 @@ Difference compare_payloads(Payload sent, Payload buffer, bool reduced, Fit fit)
              : Difference::kDtype;
 }
 
+// A call that has timed out pairs with nothing. The backend fails the later one by itself.
+bool had_failed_before(const Call& call, const Call& later) {
+  return call.state == CallState::kFailed && call.ended < later.issued;
+}
+
 Payload payload_of(const Call& call) { return {call.tensor.numel, call.tensor.dtype}; }
 
 }  // namespace
@@ -44,6 +49,7 @@ Difference compare_exchange(const Side& sender, const Side& receiver) {
 }
 
 Difference compare_calls(const Side& a, const Side& b) {
+  if (had_failed_before(a.call, b.call) || had_failed_before(b.call, a.call)) return Difference::kNone;
   if (is_transfer(a.call.op) && is_transfer(b.call.op)) {
     const bool a_sends = a.call.op == Op::kSend;
     return compare_payloads(payload_of(a_sends ? a.call : b.call), payload_of(a_sends ? b.call : a.call),

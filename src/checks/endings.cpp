@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "checks/words.h"
@@ -13,6 +14,13 @@ Nanos ended_at(const Process& process) {
   if (process.ending.exception_time != 0) return process.ending.exception_time;
   if (process.ending.kind != EndKind::kNone) return process.ending.time;
   return process.liveness == Liveness::kGone ? process.last_seen() : 0;
+}
+
+Nanos left_at(const Process& process, uint64_t group_key) {
+  const Group* group = process.group(group_key);
+  const Nanos ended = ended_at(process);
+  if (group == nullptr || group->destroyed == 0) return ended;
+  return ended == 0 ? group->destroyed : std::min(ended, group->destroyed);
 }
 
 bool got_signal(const Process& process, int signal) {

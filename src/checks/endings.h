@@ -9,6 +9,9 @@ namespace guard {
 // When it stopped running the program, or zero if it still runs it.
 Nanos ended_at(const Process& process);
 
+// When it ended or destroyed the group, or zero if it has done neither.
+Nanos left_at(const Process& process, uint64_t group_key);
+
 // It recorded an uncaught exception, a fatal signal or a non-zero exit status. Ctrl-C is not a failure.
 bool has_failed(const Process& process);
 bool was_interrupted(const Process& process);

@@ -17,13 +17,6 @@ namespace {
 // A launcher that sees one rank die ends the others well within this time.
 constexpr Nanos kLauncherReaction = 30 * kSecond;
 
-Nanos left_at(const Process& process, uint64_t group_key) {
-  const Group* group = process.group(group_key);
-  const Nanos ended = ended_at(process);
-  if (group == nullptr || group->destroyed == 0) return ended;
-  return ended == 0 ? group->destroyed : std::min(ended, group->destroyed);
-}
-
 // One that died of another's loss, of a timeout or of a verdict is not where the trouble began.
 bool may_be_cause(const Process& process) {
   return fatal_call(process) == nullptr && process.ending.kind != EndKind::kEndedByGuard &&
@@ -62,11 +55,15 @@ bool is_blocked_by(const Wait& wait, const Process& lost, Nanos now) {
   return !need.any_may_suffice || (need.unobserved.empty() && std::ranges::all_of(need.processes, is_gone));
 }
 
+bool were_cancelled_together(const Process& a, const Process& b) {
+  return got_signal(a, SIGTERM) && got_signal(b, SIGTERM) && a.ending.sender == b.ending.sender;
+}
+
 bool failed_because_of(const Roster& roster, const Process& survivor, const Process& lost) {
   const Call* call = fatal_call(survivor);
   if (call == nullptr || !has_failed(survivor) || lost.group(call->group) == nullptr) return false;
   const Nanos left = left_at(lost, call->group);
-  if (left == 0 || left > call->ended) return false;
+  if (left == 0 || left > call->ended || were_cancelled_together(survivor, lost)) return false;
   // A closed connection fails every call on it, also those that the lost rank had no part in.
   return has_failed(lost) || has_vanished(lost) ||
          std::ranges::count(need_of(roster, survivor, *call).processes, &lost) != 0;
@@ -75,7 +72,7 @@ bool failed_because_of(const Roster& roster, const Process& survivor, const Proc
 bool was_terminated_after(const Process& survivor, const Process& lost) {
   if (!got_signal(survivor, SIGTERM) || survivor.ending.exception_time != 0) return false;
   if (!has_failed(lost) && !has_vanished(lost)) return false;
-  if (got_signal(lost, SIGTERM) && lost.ending.sender == survivor.ending.sender) return false;
+  if (were_cancelled_together(survivor, lost)) return false;
   const Nanos delay = survivor.ending.time - ended_at(lost);
   // Ranks that are all told to stop die in any order. Only a launcher's own children get told because of one.
   const bool from_launcher = survivor.ending.sender == survivor.identity.parent_pid;
@@ -192,7 +189,9 @@ std::optional<Finding> check_rank_lost(const Roster& roster, const std::vector<W
   Value::List endings;
   for (const Process* process : lost) {
     finding.culprits.push_back(process->rank());
-    finding.provisional = finding.provisional || ended_at(*process) == 0;
+    // The others' SIGTERM may be on its way.
+    const bool may_be_cancel = got_signal(*process, SIGTERM) && job.now - process->ending.time < kSecond / 2;
+    finding.provisional = finding.provisional || ended_at(*process) == 0 || may_be_cancel;
     append(finding.lines, lost_lines(roster, *process));
     Value::Object ending = ending_value(*process);
     ending.emplace(ending.begin(), "rank", process->rank());

@@ -170,6 +170,10 @@ std::optional<Finding> check_timeout(const Roster& roster) {
   const int own_rank = first->process->group(first->call->group)->rank;
   first->need = need_of(roster, *first->process, *first->call);
   for (int rank = 0; rank < first->view->size(); ++rank) {
+    // If a member had left, the call failed on its closed connection and did not time out.
+    const Nanos left =
+        first->view->process(rank) == nullptr ? 0 : left_at(*first->view->process(rank), first->call->group);
+    if (left != 0 && left < first->call->ended) return std::nullopt;
     const Call* other = roster.counterpart(*first->view, own_rank, *first->call, rank);
     if (other != nullptr && other->issued > first->call->ended)
       add_once(first->need.processes, first->view->process(rank));

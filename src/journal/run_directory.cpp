@@ -165,6 +165,17 @@ std::string make_run(const std::string& root) {
   return run;
 }
 
+void remove_old_helpers(const std::string& run) {
+  constexpr size_t kKeptHelpers = 16;
+  std::vector<Identity> ended;
+  for (const MappedJournal& journal : map_journals(run)) {
+    const Identity& identity = journal->identity;
+    if (identity.role == Role::kHelper && liveness_of(identity) == Liveness::kGone) ended.push_back(identity);
+  }
+  std::ranges::sort(ended, std::greater(), &Identity::started);
+  for (size_t i = kKeptHelpers; i < ended.size(); ++i) unlink(journal_path(run, ended[i]).c_str());
+}
+
 std::string journal_path(const std::string& run, const Identity& identity) {
   return fmt::format("{}/{}-{}{}", run, identity.pid, identity.start_ticks, kJournalSuffix);
 }

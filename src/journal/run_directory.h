@@ -35,6 +35,10 @@ std::optional<Ancestor> find_guarded_ancestor(const std::string& root);
 std::optional<std::string> find_job_run(const std::string& root, const Identity& self);
 
 std::string make_run(const std::string& root);
+
+// Workers come and go with every epoch, and each that meets a fault leaves a journal. Only the latest stay.
+void remove_old_helpers(const std::string& run);
+
 std::string journal_path(const std::string& run, const Identity& identity);
 
 // Writes `journal` to a new file and maps that file in its place, so that it outlives the process.

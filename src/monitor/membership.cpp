@@ -42,6 +42,7 @@ void move_to_run(const std::string& run) {
   State& own = state();
   const Identity& identity = own_journal().identity;
   if (own.run.empty()) {
+    if (identity.role == Role::kHelper) remove_old_helpers(run);
     // A program that this process replaced by exec left a journal of the same name.
     unlink(journal_path(run, identity).c_str());
     move_to_file(own_journal(), journal_path(run, identity));

@@ -3,6 +3,7 @@
 "edges" runs every operation with the values at both ends of its legal range.
 """
 
+import contextlib
 import sys
 
 import torch
@@ -38,6 +39,11 @@ def flattened(value):
 
 def in_worker(value):
     list(DataLoader([value], num_workers=1, collate_fn=lambda batch: TABLE[ids(batch[0])]))  # in the worker
+
+
+def catch_bad_index(batch):
+    with contextlib.suppress(IndexError):
+        TABLE[ids(9)]
 
 
 OPERATIONS = {
@@ -93,6 +99,8 @@ if sys.argv[1] == "edges":
     F.cross_entropy(SCORES, ids(255), ignore_index=255)
     torch.ones(5, 0).index_select(0, ids(2))
     torch.ones(5, 0).gather(0, torch.full((3, 0), 9))
+    for _ in range(24):
+        list(DataLoader([0], num_workers=1, collate_fn=catch_bad_index))
     print("RESULT", len(RANGES) == len(OPERATIONS))
 else:
     for text in sys.argv[2:]:

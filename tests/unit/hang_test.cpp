@@ -105,6 +105,23 @@ TEST(RankLost, NobodyIsLostWhenAllAreCancelled) {
   EXPECT_THAT(checks_of(job), IsEmpty());
 }
 
+TEST(RankLost, NorWhenACancelledRanksConnectionFailsAnothersCall) {
+  MadeJob job(2);
+  const uint64_t call = job.issue(0, collective(Op::kBarrier));
+  job.pass(kSecond);
+  job.end_process(1, EndKind::kSignal, SIGTERM, 3999);
+  job.end(0, call, CallState::kFailed);
+  job.end_process(0, EndKind::kSignal, SIGTERM, 3999);
+  EXPECT_THAT(checks_of(job), IsEmpty());
+}
+
+TEST(Timeout, ACallThatTimedOutPairsWithNothing) {
+  MadeJob job(2);
+  job.end(0, job.issue(0, collective(Op::kMonitoredBarrier)), CallState::kFailed);
+  job.issue(1, collective(Op::kBarrier));
+  EXPECT_THAT(checks_of(job), IsEmpty());
+}
+
 TEST(RankLost, AFailedCallCountsOnlyIfTheSurvivorThenFails) {
   for (const int status : {0, 1}) {
     MadeJob job(2);
