@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from argument_cases import RANGES
 from harness import line_of
@@ -28,3 +30,9 @@ def test_the_ends_of_every_legal_range_are_silent(job):
     job.python(PROGRAM, "edges").wait().assert_healthy()
     assert "RESULT True" in job.stdout
     assert 1 < len(list(job.runs.rglob("*.journal"))) <= 18, "workers that catch errors must not fill the disk"
+
+
+def test_the_stack_is_the_one_that_python_sees(job):
+    stack = job.python("stacks.py").wait().finding["evidence"]["stack"]
+    assert [[frame["file"], frame["line"], frame["function"]] for frame in stack] == json.loads(job.stdout)
+    assert {"file": "模型.py", "line": 1102, "function": "lång"} in stack

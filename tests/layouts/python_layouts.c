@@ -4,6 +4,7 @@
 #include <frameobject.h>
 #include <internal/pycore_interp.h>
 #include <internal/pycore_runtime.h>
+#include <stddef.h>
 #if PY_MINOR_VERSION >= 11
 #include <internal/pycore_frame.h>
 #endif
