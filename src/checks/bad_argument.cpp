@@ -92,7 +92,7 @@ std::string summarise(const Fault& fault) {
     case FaultRule::kRepeatSum:
       return fmt::format("the repeats of {} sum to {}, and output_size is {}", op, value, fault.max);
     case FaultRule::kOutputBuffer:
-      return fmt::format("the output of {} is {}, which does not fit {} from each of {} ranks", op,
+      return fmt::format("an output of {} is {}, which does not fit {} from each of {} ranks", op,
                          tensor_text(fault.other), tensor_text(fault.subject), fault.count);
     default:
       return fmt::format("{} {} is out of range for {}, {}", noun_of(fault), value, op, range);
@@ -153,7 +153,8 @@ Lines detail_lines(const Fault& fault) {
                                               : "")}});
   }
   if (fault.other.present != 0) {
-    const char* name = fault.role == FaultRole::kTokenId ? "table" : "used with";
+    const char* name =
+        fault.role == FaultRole::kTokenId && fault.rule == FaultRule::kIndexRange ? "table" : "used with";
     rows.push_back({{fault.rule == FaultRule::kOutputBuffer ? "output" : name, other_text(fault)}});
   }
   return table(rows);
@@ -194,6 +195,19 @@ std::string_view check_of(FaultRule rule) {
   return index ? check::kBadIndex : check::kBadValue;
 }
 
+// Whether PyTorch's error is the uncaught exception, or began the chain that ends in it.
+bool ended_of(const Process& process, const Fault& fault, const Process& failed) {
+  if (failed.ending.exception_time == 0) return false;
+  const Stack stack = process.stack(fault.stack);
+  return std::ranges::any_of(std::array{failed.ending.exception_stack, failed.ending.stack}, [&](StackId id) {
+    const Stack raised = failed.stack(id);
+    if (&process != &failed) return has_frame(raised, "torch/_utils.py", "reraise");
+    // With no stacks to compare, only the timing can tell.
+    if (stack.empty()) return failed.ending.exception_time - fault.time < kSecond;
+    return !raised.empty() && raised.back() == stack.back();
+  });
+}
+
 const Process* failed_process(const Job& job, const Process& process) {
   if (has_failed(process) &&
       !(process.identity.role == Role::kHelper && process.ending.kind == EndKind::kSignal)) {
@@ -227,17 +241,14 @@ Finding describe_fault(const Process& process, const Fault& fault, const Process
   finding.lines.emplace_back();
   append(finding.lines, place_lines(process, stack));
 
-  const Stack raised = failed.stack(failed.ending.exception_stack);
-  const bool uncaught = &process != &failed
-                            ? has_frame(raised, "torch/_utils.py", "reraise")
-                            : !stack.empty() && !raised.empty() && raised.back() == stack.back();
-  if (!uncaught && ended_at(failed) != 0) {
-    const bool trained_on = process.counters.backward_passes > fault.backward_passes;
-    if (trained_on || ended_at(failed) - fault.time > 10 * kSecond) finding.severity = Severity::kWarning;
-    finding.lines.emplace_back();
-    finding.lines.push_back({fmt::format("  The program caught PyTorch's error, and {} later it {}.",
-                                         duration_text(ended_at(failed) - fault.time), ending_text(failed))});
-    if (finding.severity == Severity::kWarning) finding.lines.push_back({"  The two may be unrelated."});
+  if (ended_at(failed) != 0 && !ended_of(process, fault, failed)) {
+    const Nanos delay = ended_at(failed) - fault.time;
+    const bool went_on = process.counters.backward_passes > fault.backward_passes || delay > 10 * kSecond;
+    if (went_on || failed.ending.exception_time != 0) finding.severity = Severity::kWarning;
+    append(finding.lines, {{},
+                           {fmt::format("  The program caught PyTorch's error, and {} later it {}.",
+                                        duration_text(delay), ending_text(failed))},
+                           {"  The two may be unrelated."}});
   }
   finding.help = advise_on_fault(fault);
   finding.evidence = evidence_of(fault, stack);

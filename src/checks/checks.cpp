@@ -18,7 +18,7 @@ bool is_error(const Finding& finding) { return finding.severity == Severity::kEr
 void add_rank_lost(std::vector<Finding>& findings, Finding lost) {
   const auto cause = std::ranges::find_if(findings, [&](const Finding& finding) {
     return is_error(finding) &&
-           (finding.check == check::kMismatch ||
+           (finding.check == check::kMismatch || !finding.broken_groups.empty() ||
             std::ranges::find_first_of(finding.culprits, lost.culprits) != finding.culprits.end());
   });
   if (cause == findings.end()) {
@@ -42,7 +42,11 @@ std::vector<Finding> run_checks(const Job& job) {
   const std::vector<Wait> waits = find_waits(roster);
   std::vector<Finding> findings = check_bad_arguments(job);
   const std::vector<Mismatch> mismatches = find_mismatches(roster);
-  for (const Mismatch& mismatch : mismatches) findings.push_back(describe_mismatch(mismatch));
+  for (const Mismatch& mismatch : mismatches) {
+    Finding finding = explain_mismatch(mismatch);
+    std::erase_if(findings, [&](const Finding& other) { return other.key == finding.key; });
+    findings.push_back(std::move(finding));
+  }
 
   const bool has_verdict =
       std::ranges::any_of(job.processes, [](const Process& process) { return process.verdicts.count != 0; });

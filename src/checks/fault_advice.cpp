@@ -33,15 +33,20 @@ std::string advise_on_negative_label(const Fault& fault) {
 std::string advise_on_label(const Fault& fault) {
   const int64_t classes = fault.max + 1;
   if (fault.value < 0) return advise_on_negative_label(fault);
-  constexpr int64_t kVocabularySized = 1000;
-  if (classes >= kVocabularySized && fault.largest - classes < classes / 10 &&
-      fault.unflattened.present != 0) {
+  constexpr int64_t kVocabularySized = 5000;
+  if (classes >= kVocabularySized && fault.largest - classes < classes / 10) {
     return fmt::format(
         "the labels go just past a vocabulary of {}. If tokens were added, call "
         "model.resize_token_embeddings(len(tokenizer)).",
         classes);
   }
-  if (fault.largest == classes && fault.smallest >= 1) {
+  if (fault.largest == classes && fault.smallest > 1) {
+    return fmt::format(
+        "labels run from 0 to one less than the number of classes. If yours start at 1, subtract 1. If they "
+        "start at 0, the data has one class more than the model: set num_labels to {}.",
+        classes + 1);
+  }
+  if (fault.largest == classes && fault.smallest == 1) {
     return fmt::format(
         "labels must start at 0. No label here is 0 and the largest equals the number of classes, so "
         "these seem to start at 1: subtract 1. If 0 is a class too, set num_labels to {}.",
@@ -70,6 +75,15 @@ std::string advise_on_id(const Fault& fault) {
   if (rows <= 2) {
     return fmt::format(
         "the table is tiny, like one for token_type_ids. Keep these ids below {}, or enlarge it.", rows);
+  }
+  // Generation with a cache feeds one position at a time.
+  if (fault.smallest == rows && fault.largest == rows && fault.subject.dims == 2 &&
+      fault.subject.sizes[1] == 1) {
+    return fmt::format(
+        "if this is the table of positions, the sequence has reached the model's length of {}: generate "
+        "fewer "
+        "tokens. If it is the table of tokens, it is one row short.",
+        rows);
   }
   constexpr int64_t kFewAdded = 8;
   if (fault.largest - rows < std::max(kFewAdded, rows / 10)) {
@@ -103,6 +117,11 @@ std::string advise_on_index(const Fault& fault) {
 }
 
 std::string advise_on_unit_interval(const Fault& fault) {
+  constexpr double kRounding = 1e-3;
+  if (std::bit_cast<double>(fault.smallest) > -kRounding &&
+      std::bit_cast<double>(fault.largest) < 1 + kRounding) {
+    return "the values are only just outside the range, as from rounding. Clamp them with .clamp(0, 1).";
+  }
   if (fault.role == FaultRole::kPrediction) {
     return "these look like logits, not probabilities. Use BCEWithLogitsLoss, or apply sigmoid first.";
   }

@@ -27,6 +27,12 @@ std::vector<Mismatch> find_mismatches(const Roster& roster);
 // Global ranks. Empty unless the others agree among themselves and are most of the group.
 std::vector<int> find_odd_ranks(const Mismatch& mismatch);
 
+// Each rank's tensor and place.
+Lines describe_calls(const Mismatch& mismatch, const std::vector<int>& culprits);
+
 Finding describe_mismatch(const Mismatch& mismatch);
+
+// The same, unless some ranks are only cleaning up after an exception. Then that is the finding.
+Finding explain_mismatch(const Mismatch& mismatch);
 
 }  // namespace guard

@@ -28,6 +28,13 @@ bool in_ddp_forward(const Call& call, const Stack& stack) {
 
 bool in_backward(const Call& call, const Stack& /*stack*/) { return call.backward_pass != 0; }
 
+bool have_equal_passes(const Mismatch& mismatch) {
+  return std::ranges::all_of(mismatch.entrants, [&](const Entrant& entrant) {
+    return entrant.process->counters.backward_passes ==
+           mismatch.entrants.front().process->counters.backward_passes;
+  });
+}
+
 std::vector<std::string> advise_on_paths(const Mismatch& mismatch, const Parting& parting) {
   std::vector<std::string> help = {
       "a branch or loop differs by rank. Every rank of a group must make the same collective calls in the "
@@ -38,10 +45,17 @@ std::vector<std::string> advise_on_paths(const Mismatch& mismatch, const Parting
         "for "
         "evaluation, call model.module(...). If this is training, the ranks have unequal numbers of "
         "batches.");
+  } else if (some_but_not_all(mismatch, in_backward) && have_equal_passes(mismatch)) {
+    help.emplace_back(
+        "every rank has begun this backward pass, but some left it without reducing all their gradients. If "
+        "a rank "
+        "did not use every parameter, pass find_unused_parameters=True to DistributedDataParallel.");
   } else if (some_but_not_all(mismatch, in_backward)) {
     help.emplace_back(
-        "some ranks are in a backward pass that the others did not make. Give every rank the same number of "
-        "batches and skip a batch on all ranks or none, or use DDP's join().");
+        "if the call outside the backward pass is under a condition such as `if rank == 0`, make it on every "
+        "rank. "
+        "If not, the ranks have unequal numbers of batches: even them out, skip a batch on all ranks or "
+        "none, or use DDP's join().");
   } else if (std::ranges::all_of(parting.places, is_fsdp, &Place::stack)) {
     help.emplace_back(
         "FSDP gathers a module's parameters when it runs, so every rank must run the same sharded modules. "
@@ -107,9 +121,9 @@ std::vector<std::string> advise_on_mismatch(const Mismatch& mismatch, const Part
   if (mismatch.difference == Difference::kOperation) return advise_on_paths(mismatch, parting);
   if (parting.places.size() <= 1) return {advise_on_data(mismatch)};
   // A root and its receivers often make their halves of one call from two branches, on purpose.
-  if (call.peer != kNoPeer && !parting.places.front().stack.empty() &&
-      std::ranges::none_of(parting.places,
-                           [](const Place& place) { return has_frame(place.stack, kDdpFile); })) {
+  if (call.peer != kNoPeer && std::ranges::none_of(parting.places, [](const Place& place) {
+        return has_frame(place.stack, kDdpFile);
+      })) {
     std::vector<std::string> help = advise_on_paths(mismatch, parting);
     help.emplace_back("if these lines are meant to pair up, give them the same size, dtype and root.");
     return help;

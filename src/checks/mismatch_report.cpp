@@ -203,6 +203,17 @@ std::string heading(const Mismatch& mismatch) {
 
 }  // namespace
 
+Lines describe_calls(const Mismatch& mismatch, const std::vector<int>& culprits) {
+  Lines lines = {{heading(mismatch)}, {}};
+  append(lines, tensor_lines(mismatch, culprits));
+  if (mismatch.difference == Difference::kSplits) append(lines, exchange_lines(mismatch));
+  if (culprits.empty()) {
+    append(lines, {{}, {"  No side is a majority, so no one rank is to blame."}});
+  }
+  append(lines, places_lines(find_parting(mismatch).places));
+  return lines;
+}
+
 Finding describe_mismatch(const Mismatch& mismatch) {
   const Entrant& first = mismatch.entrants.front();
   const bool transfer = is_transfer(first.call->op);
@@ -214,13 +225,7 @@ Finding describe_mismatch(const Mismatch& mismatch) {
   finding.broken_groups = {mismatch.view->record->key};
   finding.provisional = !transfer && mismatch.entrants.size() < mismatch.view->members.size();
 
-  finding.lines = {{heading(mismatch)}, {}};
-  append(finding.lines, tensor_lines(mismatch, finding.culprits));
-  if (mismatch.difference == Difference::kSplits) append(finding.lines, exchange_lines(mismatch));
-  if (finding.culprits.empty()) {
-    append(finding.lines, {{}, {"  No side is a majority, so no one rank is to blame."}});
-  }
-  append(finding.lines, places_lines(parting.places));
+  finding.lines = describe_calls(mismatch, finding.culprits);
   if (!transfer) append(finding.lines, parting.lines);
   finding.help = advise_on_mismatch(mismatch, parting);
 

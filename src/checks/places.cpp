@@ -104,7 +104,7 @@ Lines place_lines(const Process& process, const Stack& stack, std::string_view l
   constexpr size_t kMostCallers = 3;
   std::vector<std::string> callers;
   for (auto frame = inner_end + 1; frame != stack.rend() && callers.size() < kMostCallers; ++frame) {
-    if (is_user_frame(*frame)) callers.push_back(frame_text(process, *frame));
+    if (is_user_frame(*frame) && frame->file != "<string>") callers.push_back(frame_text(process, *frame));
   }
   if (!callers.empty()) lines.push_back({fmt::format("  called from {}", fmt::join(callers, ", "))});
   return lines;

@@ -7,6 +7,7 @@
 
 #include "checks/endings.h"
 #include "checks/places.h"
+#include "checks/threads.h"
 #include "checks/words.h"
 #include "journal/dtype.h"
 #include "journal/hash.h"
@@ -47,6 +48,10 @@ bool is_blocked_by(const Wait& wait, const Process& lost, Nanos now) {
       now - std::max(wait.since(), lost.last_seen()) < kSettleTime) {
     return false;
   }
+  // A listener thread may be left waiting for a rank that has finished, while the process gets on with its
+  // work.
+  if (wait.slot.tid != 0 && wait.slot.tid != wait.process->identity.pid && has_free_thread(*wait.process))
+    return false;
   // It may have been a set-up script that inherited RANK, with the real rank still to come.
   if (lost.identity.joined == 0 && lost.identity.parent_pid != wait.process->identity.parent_pid &&
       !has_failed(lost) && !has_vanished(lost)) {
@@ -89,7 +94,12 @@ std::string progress_text(const Process& process) {
 }
 
 std::string fate_text(const Process& process) {
-  return ended_at(process) != 0 ? ending_text(process) : "destroyed its process group";
+  const std::string handled = process.site_name(process.ending.handling);
+  if (ended_at(process) == 0) return handled.empty() ? "destroyed its process group" : "raised " + handled;
+  const bool says_more =
+      !handled.empty() && process.ending.exception_time == 0 && !handled.starts_with("SystemExit");
+  return says_more ? fmt::format("raised {}, and then {}", handled, ending_text(process))
+                   : ending_text(process);
 }
 
 Lines lost_lines(const Roster& roster, const Process& lost) {
@@ -120,7 +130,9 @@ Lines survivor_lines(const Roster& roster, const std::vector<const Process*>& lo
     }
   }
   if (fates.empty()) return {};
-  Lines lines = {{}, {"  These errors only follow from that:"}};
+  const bool left_in_order = std::ranges::none_of(
+      lost, [](const Process* process) { return has_failed(*process) || has_vanished(*process); });
+  Lines lines = {{}, {left_in_order ? "  Others still needed it:" : "  These errors only follow from that:"}};
   for (const auto& [fate, ranks] : fates)
     lines.push_back({fmt::format("    {} {}", ranks_text(ranks), fate)});
   for (const Place& place : group_by_place(visitors)) {
@@ -130,7 +142,21 @@ Lines survivor_lines(const Roster& roster, const std::vector<const Process*>& lo
   return lines;
 }
 
-std::string advise(const Process& lost) {
+// The line of a call that failed for want of `lost`, if that rank has never been there.
+std::optional<std::string> line_never_reached(const Job& job, const Process& lost) {
+  for (const Process& other : job.processes) {
+    const Call* call = fatal_call(other);
+    if (call == nullptr || is_transfer(call->op) ||
+        other.counters.backward_passes != lost.counters.backward_passes)
+      continue;
+    const Stack stack = other.stack(call->stack);
+    if (!stack.empty() && find_site(lost, stack, op_name(call->op)) == 0)
+      return location_text(other, *main_frame(stack));
+  }
+  return std::nullopt;
+}
+
+std::string advise(const Job& job, const Process& lost) {
   if (has_vanished(lost)) {
     const Vitals& vitals = lost.vitals;
     if (vitals.limit_bytes != 0 && vitals.shared_used_bytes >= vitals.limit_bytes / 10 * 8) {
@@ -143,13 +169,22 @@ std::string advise(const Process& lost) {
            "limit, but one large allocation can get there between samples: look in `dmesg` and the "
            "scheduler's log.";
   }
-  if (lost.ending.exception_time != 0) return fmt::format("read rank {}'s traceback first.", lost.rank());
+  if (fate_text(lost).starts_with("raised"))
+    return fmt::format("read rank {}'s traceback first.", lost.rank());
   if (lost.ending.kind == EndKind::kSignal) {
     return lost.ending.sender > 0 && lost.ending.sender != lost.identity.pid
                ? "another process sent the signal: look in the launcher's or the scheduler's log."
                : fmt::format("the crash is in rank {} itself. Read its output first.", lost.rank());
   }
   if (has_failed(lost)) return fmt::format("read rank {}'s output to see why it exited.", lost.rank());
+  if (ended_at(lost) == 0)
+    return "a rank may destroy a group only when the others have no more calls to make on it.";
+  if (const auto line = line_never_reached(job, lost)) {
+    return fmt::format(
+        "rank {} ended without reaching {}. Every rank must make that call, or none: check that it is not "
+        "under a condition such as `if rank == 0`.",
+        lost.rank(), *line);
+  }
   return "it finished while others still had calls to make with it. Give every rank the same number of "
          "batches, "
          "and make every early exit a decision that all ranks share.";
@@ -199,11 +234,11 @@ std::optional<Finding> check_rank_lost(const Roster& roster, const std::vector<W
     endings.emplace_back(ending);
   }
   constexpr size_t kLongestFate = 100;
-  finding.summary = fmt::format("rank {} {} {}", first.rank(), fate_text(first).substr(0, kLongestFate),
+  finding.summary = fmt::format("rank {} {} {}", first.rank(), shortened(fate_text(first), kLongestFate),
                                 progress_text(first));
-  if (first.ending.exception_time != 0) {
+  if (fate_text(first).starts_with("raised")) {
     finding.summary = fmt::format("rank {}, {}, {}", first.rank(), progress_text(first),
-                                  fate_text(first).substr(0, kLongestFate));
+                                  shortened(fate_text(first), kLongestFate));
   }
   if (lost.size() > 1) finding.summary += fmt::format(" ({} are lost)", ranks_text(finding.culprits));
   append(finding.lines, survivor_lines(roster, lost));
@@ -212,7 +247,7 @@ std::optional<Finding> check_rank_lost(const Roster& roster, const std::vector<W
     append(finding.lines, wait_lines(blocked));
   }
   for (const Wait* wait : blocked) finding.broken_groups.push_back(wait->group_key());
-  finding.help = {advise(first)};
+  finding.help = {advise(job, first)};
   finding.evidence = {{"lost", endings}, {"waits", waits_value(blocked, job.now)}};
   return finding;
 }

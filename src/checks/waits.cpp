@@ -50,29 +50,52 @@ std::map<int, const Process*> current_ranks(const Job& job) {
   return ranks;
 }
 
-// A new group's members are not known until they arrive, so any rank that is not in it may be one.
-Need need_of_joining(const Roster& roster, const Process& process, const GroupView* view) {
+// When a world is made again, ranks are renumbered, and the dead are replaced or left out.
+Need need_of_rejoining(const Job& job, const GroupView& world) {
   Need need;
-  const auto has_arrived = [&](const Process* other) {
-    if (view == nullptr) return other->identity.joined != 0;
-    return std::ranges::count(view->members, other, &Member::process) != 0;
-  };
-  const size_t vacant = view == nullptr ? 0 : std::ranges::count(view->members, nullptr, &Member::process);
-  const bool whole_world = view == nullptr || view->size() == process.identity.world_size;
-  if (process.identity.role != Role::kRank) {
-    need.unobserved.assign(view == nullptr ? 1 : vacant, -1);
-    return need;
-  }
-  const auto ranks = current_ranks(roster.job());
-  for (int rank = 0; rank < process.identity.world_size; ++rank) {
-    const auto found = ranks.find(rank);
-    if (found == ranks.end()) {
-      if (view == nullptr || vacant != 0) need.unobserved.push_back(rank);
-    } else if (!has_arrived(found->second) && (view == nullptr || vacant != 0)) {
-      need.processes.push_back(found->second);
+  const size_t vacant = std::ranges::count(world.members, nullptr, &Member::process);
+  for (const Process& other : job.processes) {
+    if (vacant != 0 && other.identity.role == Role::kRank && other.liveness != Liveness::kGone &&
+        std::ranges::count(world.members, &other, &Member::process) == 0) {
+      need.processes.push_back(&other);
     }
   }
-  need.any_may_suffice = !whole_world && need.processes.size() + need.unobserved.size() > vacant;
+  need.unobserved.assign(vacant - std::min(vacant, need.processes.size()), -1);
+  need.any_may_suffice = need.processes.size() > vacant;
+  return need;
+}
+
+// Null unless the process has destroyed an earlier one.
+const GroupView* remade_world(const Roster& roster, const Process& process) {
+  const Group* latest = nullptr;
+  int worlds = 0;
+  for (const Group& group : process.groups) {
+    if (group.is_default == 0) continue;
+    ++worlds;
+    if (latest == nullptr || group.created > latest->created) latest = &group;
+  }
+  return worlds > 1 ? roster.group(process, latest->key) : nullptr;
+}
+
+// A new group's members are not known until they arrive, so any rank that is not in it may be one.
+// `view` is null for a wait on init_process_group's store.
+Need need_of_joining(const Roster& roster, const Process& process, const GroupView* view) {
+  Need need;
+  const size_t vacant = view == nullptr ? 1 : std::ranges::count(view->members, nullptr, &Member::process);
+  if (process.identity.role != Role::kRank || vacant == 0) return {.unobserved = std::vector(vacant, -1)};
+  const GroupView* world = remade_world(roster, process);
+  if (world != nullptr && world == view) return need_of_rejoining(roster.job(), *world);
+  auto ranks = current_ranks(roster.job());
+  for (int rank = 0; rank < process.identity.world_size; ++rank) {
+    const Process* other = world != nullptr ? world->process(rank) : ranks[rank];
+    if (other == nullptr) {
+      need.unobserved.push_back(rank);
+    } else if (view == nullptr ? other->identity.joined == 0
+                               : std::ranges::count(view->members, other, &Member::process) == 0) {
+      need.processes.push_back(other);
+    }
+  }
+  need.any_may_suffice = view != nullptr && need.processes.size() + need.unobserved.size() > vacant;
   return need;
 }
 

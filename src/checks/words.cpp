@@ -85,6 +85,13 @@ std::string counted(uint64_t count, std::string_view singular, std::string_view 
   return plural.empty() ? fmt::format("{} {}s", count, singular) : fmt::format("{} {}", count, plural);
 }
 
+std::string shortened(const std::string& text, size_t longest) {
+  if (text.size() <= longest) return text;
+  while (longest > 0 && (static_cast<unsigned char>(text[longest]) & 0xc0) == 0x80)
+    --longest;  // inside a UTF-8 character
+  return text.substr(0, longest) + " ...";
+}
+
 std::string signal_text(int signal) {
   constexpr auto kNames = std::to_array<std::pair<int, const char*>>({
       {SIGHUP, "SIGHUP"},
@@ -97,6 +104,7 @@ std::string signal_text(int signal) {
       {SIGUSR1, "SIGUSR1"},
       {SIGSEGV, "SIGSEGV (segmentation fault)"},
       {SIGUSR2, "SIGUSR2"},
+      {SIGPIPE, "SIGPIPE"},
       {SIGALRM, "SIGALRM"},
       {SIGTERM, "SIGTERM"},
       {SIGXCPU, "SIGXCPU (CPU time limit)"},

@@ -23,6 +23,7 @@ std::string bytes_text(uint64_t bytes);
 std::string duration_text(Nanos duration);
 std::string ordinal(uint64_t number);
 std::string counted(uint64_t count, std::string_view singular, std::string_view plural = {});
+std::string shortened(const std::string& text, size_t longest);
 std::string signal_text(int signal);
 
 struct Row {

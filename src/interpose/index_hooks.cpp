@@ -116,7 +116,7 @@ GUARD_HOOK("indices", index_fill, "_ZN2at6native11index_fill_ERNS_6TensorElRKS1_
 GUARD_HOOK("indices", subscript,
            "_ZN2at4_ops12index_Tensor4callERKNS_6TensorERKN3c104ListISt8optionalIS2_EEE", Returned,
            const Tensor& indexed, const void* indices) {
-  const Operation operation{"x[...]", FaultRole::kIndex, &indexed, indices};
+  const Operation operation{"x[...]", FaultRole::kIndex, &indexed, nullptr, indices};
   const Current<const Operation> current(current_operation(), &operation);
   return GUARD_REAL(subscript)(indexed, indices);
 }

@@ -34,6 +34,7 @@ void KernelScope::record(Fault fault) const {
     if (const auto passed = with_tensors(fault, *open_operation->subject);
         passed && passed->subject.numel == fault.subject.numel) {
       fault.subject = passed->subject;
+      if (open_operation->other != nullptr) fault.other = describe(*open_operation->other);
       if (fault.subject.dims != 1 || passed->unflattened.present != 0)
         fault.unflattened = passed->unflattened;
     }

@@ -14,6 +14,7 @@ struct Operation {
   const char* name;
   FaultRole role;
   const Tensor* subject;
+  const Tensor* other = nullptr;
   const void* indices = nullptr;  // of x[...], which its kernel does not get
 };
 

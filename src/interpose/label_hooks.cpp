@@ -40,7 +40,7 @@ Scan examine_one_hot(const Tensor& labels, int64_t classes) {
 GUARD_HOOK("labels", cross_entropy, NATIVE "25cross_entropy_loss_symint" LOSS_ARGUMENTS "N3c106SymIntEd",
            Returned, const Tensor& scores, const Tensor& labels, const void* weight, int64_t reduction,
            void* ignore_index, double smoothing) {
-  const Operation operation{"cross_entropy", FaultRole::kClassLabel, &labels};
+  const Operation operation{"cross_entropy", FaultRole::kClassLabel, &labels, &scores};
   const Current<const Operation> current(current_operation(), &operation);
   return GUARD_REAL(cross_entropy)(scores, labels, weight, reduction, ignore_index, smoothing);
 }
@@ -48,7 +48,7 @@ GUARD_HOOK("labels", cross_entropy, NATIVE "25cross_entropy_loss_symint" LOSS_AR
 GUARD_HOOK("labels", nll_loss, NATIVE "18nll_loss_nd_symint" LOSS_ARGUMENTS "N3c106SymIntE", Returned,
            const Tensor& scores, const Tensor& labels, const void* weight, int64_t reduction,
            void* ignore_index) {
-  const Operation operation{"nll_loss", FaultRole::kClassLabel, &labels};
+  const Operation operation{"nll_loss", FaultRole::kClassLabel, &labels, &scores};
   const Current<const Operation> current(current_operation(),
                                          current_operation() != nullptr ? current_operation() : &operation);
   return GUARD_REAL(nll_loss)(scores, labels, weight, reduction, ignore_index);

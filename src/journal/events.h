@@ -72,7 +72,8 @@ struct Call {
   CallState state;
   uint8_t reduction;        // c10d::ReduceOp
   uint8_t awaited;          // a thread waits for it, so the ring must keep it
-  uint32_t short_deadline;  // the program asked for a timeout that will soon end it
+  uint16_t short_deadline;  // the program asked for a timeout that will soon end it
+  uint16_t handling;        // barrier: a site that names the exception being handled, or zero
   TensorInfo tensor;        // what this rank contributes, or its buffer if it only receives
 };
 
@@ -197,9 +198,9 @@ struct Ending {
   EndKind kind;
   int32_t code;    // exit status or signal
   int32_t sender;  // the pid that sent the signal
-  StackId stack;
+  StackId stack;   // where the signal arrived, or of the first exception in the uncaught one's chain
   StackId exception_stack;
-  uint32_t unused;
+  StackId handling;  // a site that names the exception being handled when a group was destroyed
   std::array<char, 400> exception;  // "Type: message" of an uncaught exception
 };
 

@@ -73,6 +73,10 @@ const char* Process::string_at(uint32_t offset) const {
   return offset < strings.size() ? strings.c_str() + offset : "";
 }
 
+std::string Process::site_name(StackId id) const {
+  return id != 0 && id < nodes.size() ? string_at(nodes[id].function) : "";
+}
+
 Stack Process::stack(StackId id) const {
   Stack frames;
   for (; id != 0 && id < nodes.size(); id = nodes[id].parent) {

@@ -42,6 +42,7 @@ struct Process {
   const Call* call(uint64_t serial) const;
   const char* string_at(uint32_t offset) const;
   Stack stack(StackId id) const;
+  std::string site_name(StackId id) const;
   // Empty if they were not recorded or have been overwritten.
   std::vector<int64_t> splits_of(const Call& call, int group_size) const;
   // The last moment at which it is known to have been running.

@@ -9,6 +9,7 @@
 #include "monitor/state.h"
 #include "monitor/thread_slots.h"
 #include "monitor/verdict.h"
+#include "process/handled_exception.h"
 #include "process/python_stack.h"
 #include "process/recording.h"
 #include "process/tensor.h"
@@ -73,6 +74,9 @@ void admit_call(LiveGroup& group, Call& call, std::span<const int64_t> splits) {
     if (peer != nullptr) __builtin_prefetch(&peer->index[key.position()]);
   }
   call.stack = count_site(op_name(call.op));
+  // A barrier in a finally block meets whatever call the other ranks are at, and hides the real error.
+  if (call.op == Op::kBarrier)
+    shielded([&] { call.handling = static_cast<uint16_t>(record_handled_exception()); });
   call.backward_pass = backward_pass;
   call.issued = now();
   if (!splits.empty()) call.splits_end = write_splits(journal, splits);

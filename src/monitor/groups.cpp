@@ -11,6 +11,7 @@
 #include "monitor/state.h"
 #include "monitor/thread_slots.h"
 #include "monitor/watchdog.h"
+#include "process/handled_exception.h"
 #include "process/python_stack.h"
 #include "process/recording.h"
 
@@ -75,6 +76,7 @@ LiveGroup* begin_group(const void* backend, const StorePath& store, int rank, in
   if (state().run.empty() || (identity.role != Role::kRank && identity.joined == 0)) return nullptr;
   // Under another backend's default group, this is the first sign that the rank has joined.
   shared::store(own_journal().identity.joined, 1);
+  shared::store(own_journal().ending.handling, 0);
   start_watchdog();
 
   if (group_table == nullptr) group_table = new GroupTable;
@@ -121,6 +123,10 @@ void end_group(const void* backend) {
   if (group == nullptr) return;
   const std::lock_guard lock(state().mutex);
   const size_t slot = group->record - own_journal().groups.data();
+  shielded([] {
+    if (const StackId exception = record_handled_exception())
+      shared::store(own_journal().ending.handling, exception);
+  });
   shared::store(group->record->destroyed, now());
   group_table.load()->backends[slot] = nullptr;
   group_table.load()->groups[slot].reset();

@@ -47,6 +47,7 @@ const char* on_uncaught_exception(const UncaughtException& exception) {
   Ending& ending = own_journal().ending;
   shared::set_text(ending.exception, exception.text);
   shared::store(ending.exception_stack, exception.stack);
+  shared::store(ending.stack, exception.first_stack);
   shared::store(ending.exception_time, now());
   speak_freely();
   return is_own_error(exception.text) ? "libguard stopped this call; its report is above" : nullptr;
@@ -83,7 +84,8 @@ void on_immediate_exit(int status) {
 
 void on_fatal_signal(int signal, int sender) {
   if (getpid() != state().pid) return;
-  shared::store(own_journal().ending.stack, record_own_stack());
+  Ending& ending = own_journal().ending;
+  if (shared::load(ending.exception_time) == 0) shared::store(ending.stack, record_own_stack());
   record_ending(EndKind::kSignal, signal, sender);
   if (signal != SIGINT) speak_safely();
 }

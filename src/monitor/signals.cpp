@@ -1,6 +1,7 @@
 #include "monitor/signals.h"
 
 #include <dlfcn.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -14,8 +15,9 @@
 namespace guard {
 namespace {
 
-constexpr auto kFatalSignals = std::to_array<int>({SIGHUP, SIGINT, SIGQUIT, SIGILL, SIGABRT, SIGBUS, SIGFPE,
-                                                   SIGUSR1, SIGSEGV, SIGUSR2, SIGALRM, SIGTERM, SIGXCPU});
+constexpr auto kFatalSignals =
+    std::to_array<int>({SIGHUP, SIGINT, SIGQUIT, SIGILL, SIGTRAP, SIGPIPE, SIGSYS, SIGABRT, SIGBUS, SIGFPE,
+                        SIGUSR1, SIGSEGV, SIGUSR2, SIGALRM, SIGTERM, SIGXCPU});
 
 constinit std::atomic<bool> watching_signals = false;
 
@@ -58,12 +60,24 @@ struct sigaction stand_in_action() {
   return action;
 }
 
+// With no stack to run a handler on, a stack overflow would look like SIGKILL.
+void reserve_signal_stack() {
+  constexpr size_t kSize = size_t{256} * 1024;
+  stack_t stack{};
+  if (sigaltstack(nullptr, &stack) != 0 || (stack.ss_flags & SS_DISABLE) == 0) return;
+  stack = {
+      .ss_sp = mmap(nullptr, kSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0),
+      .ss_size = kSize};
+  if (stack.ss_sp != MAP_FAILED) sigaltstack(&stack, nullptr);
+}
+
 }  // namespace
 
 void watch_signals() {
   // The first process of a container ignores signals that it has no handler for.
   if (getpid() == 1) return;
   watching_signals = true;
+  reserve_signal_stack();
   for (const int signal : kFatalSignals) {
     struct sigaction current {};
     if (real_sigaction(signal, nullptr, &current) == 0 && current.sa_handler == SIG_DFL)

@@ -49,12 +49,12 @@ void note_backend_thread() { is_backend_thread = true; }
 
 void forget_thread_slot() { own_slot = nullptr; }
 
-bool is_short_group_timeout(int64_t milliseconds) { return milliseconds > 0 && milliseconds < 30'000; }
+bool is_short_group_timeout(int64_t milliseconds) { return milliseconds > 0 && milliseconds <= 30'000; }
 
 bool is_short_call_timeout(int64_t milliseconds) { return milliseconds > 0 && milliseconds < 300'000; }
 
 WaitScope::WaitScope(WaitKind kind, uint64_t subject, bool short_deadline)
-    : slot_(is_backend_thread && !is_python_thread() ? nullptr : claim_slot()) {
+    : slot_(is_backend_thread && own_thread_state() == 0 ? nullptr : claim_slot()) {
   if (slot_ == nullptr) return;
   outer_ = *slot_;
   begin_wait(*slot_, kind, subject, short_deadline, rough_now());

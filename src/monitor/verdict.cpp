@@ -16,7 +16,7 @@ std::optional<Finding> find_mismatch_of(uint64_t group_key) {
   const Job job = observe_job();
   const Roster roster(job);
   for (const Mismatch& mismatch : find_mismatches(roster)) {
-    if (mismatch.view->record->key == group_key) return describe_mismatch(mismatch);
+    if (mismatch.view->record->key == group_key) return explain_mismatch(mismatch);
   }
   return std::nullopt;
 }

@@ -28,6 +28,7 @@ constinit Import<void*(void*)> to_str("PyObject_Str");
 constinit Import<const char*(void*)> to_utf8("PyUnicode_AsUTF8");
 constinit Import<long(void*)> to_long("PyLong_AsLong");
 constinit Import<void(void*)> drop_reference("Py_DecRef");
+constinit Import<void(void**, void**, void**)> get_handled("PyErr_GetExcInfo");
 constinit Import<void()> clear_error("PyErr_Clear");
 
 ExceptionHandler* exception_handler = nullptr;
@@ -73,16 +74,43 @@ StackId record_traceback(void* traceback) {
   return builder.id();
 }
 
-// An extension may print an error through the same path and carry on, but then Python frames are running.
+StackId record_first_traceback(void* exception) {
+  constexpr int kLongestChain = 20;
+  Reference first;
+  for (int depth = 0; depth < kLongestChain; ++depth) {
+    Reference context = attribute(first ? first.get() : exception, "__context__");
+    if (!attribute(context.get(), "args")) break;
+    first = std::move(context);
+  }
+  return first ? record_traceback(attribute(first.get(), "__traceback__").get()) : 0;
+}
+
+void report_uncaught(void* exception, void* traceback) {
+  const std::string type = text_of(attribute(attribute(exception, "__class__").get(), "__name__").get());
+  const std::string message = text_of(exception);
+  const char* replacement =
+      exception_handler({message.empty() ? type : type + ": " + message, record_traceback(traceback),
+                         record_first_traceback(exception)});
+  if (replacement != nullptr) own(call_method(exception, "__setattr__", "s(s)", "args", replacement));
+}
+
+// mp.spawn catches whatever its function raises, opens a file to leave it for the parent, and exits.
+void report_caught_by_spawn() {
+  std::array<void*, 3> parts{};
+  get_handled(&parts[0], &parts[1], &parts[2]);
+  const std::array<Reference, 3> owned = {Reference(parts[0]), Reference(parts[1]), Reference(parts[2])};
+  if (attribute(parts[1], "args")) report_uncaught(parts[1], parts[2]);
+}
+
 int on_audit_event(const char* event, void* arguments, void* /*data*/) {
-  if (event[0] != 's' || strcmp(event, "sys.excepthook") != 0 || has_python_frames()) return 0;
   try {
-    const std::string type = text_of(attribute(tuple_item(arguments, 1), "__name__").get());
-    const std::string message = text_of(tuple_item(arguments, 2));
-    const char* replacement = exception_handler(
-        {message.empty() ? type : type + ": " + message, record_traceback(tuple_item(arguments, 3))});
-    if (replacement != nullptr)
-      own(call_method(tuple_item(arguments, 2), "__setattr__", "s(s)", "args", replacement));
+    // An extension may print an error through the same path and carry on, but then Python frames are running.
+    if (event[0] == 's' && strcmp(event, "sys.excepthook") == 0 && !has_python_frames()) {
+      report_uncaught(tuple_item(arguments, 2), tuple_item(arguments, 3));
+    } else if (event[0] == 'o' && strcmp(event, "open") == 0 &&
+               is_called_from("torch/multiprocessing/spawn.py", "_wrap")) {
+      report_caught_by_spawn();
+    }
   } catch (const std::bad_alloc&) {
     // The program's own traceback still follows.
   }

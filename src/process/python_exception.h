@@ -10,6 +10,7 @@ namespace guard {
 struct UncaughtException {
   std::string text;  // "Type: message"
   StackId stack;
+  StackId first_stack;  // of the earliest exception that was being handled when it was raised
 };
 
 // Runs with the GIL, just before the traceback is printed. Returns a new message for the exception, or null.

@@ -11,7 +11,11 @@ namespace guard {
 struct PythonLayout {
   static constexpr int kAbsent = -1;
   static constexpr int kNextThread = 8;
-  static constexpr int kObjectSize = 16;  // of a str or bytes
+  static constexpr int kObjectType = 8;
+  static constexpr int kTypeName = 24;
+  static constexpr int kExceptionArguments = 24;
+  static constexpr int kTupleItems = 24;
+  static constexpr int kObjectSize = 16;  // of a str, bytes or tuple
   static constexpr int kStringState = 32;
   static constexpr int kBytesData = 32;
   static constexpr uint8_t kShimFrame = 3;  // FRAME_OWNED_BY_CSTACK
@@ -22,15 +26,16 @@ struct PythonLayout {
   int code, previous, instruction, owner;                          // in a frame
   int bytecode, file_name, function_name, line_table, first_line;  // in a code object
   int ascii_data, compact_data;                                    // in a str
+  int handled, handled_value, handled_before;  // in a thread state; in an entry of its exception stack
 };
 
 // To add a version: add a row, and run tests/layouts with that Python, which checks it against the headers.
 // clang-format off
 inline constexpr auto kPythonLayouts = std::to_array<PythonLayout>({
-    {10,  40,    8,  176, 24, -1,  32, 24, 96, -1,   -1, 104, 112, 120, 40,  48, 72},
-    {11,  48,   16,  152, 56,  8,  32, 48, 56, -1,  184, 112, 120, 136, 72,  48, 72},
-    {12,  48,   72,  136, 56,  0,   0,  8, 56, 70,  192, 112, 120, 136, 68,  40, 56},
-    {13, 640, 7344,  152, 72, -1,   0,  8, 56, 70,  200, 112, 120, 136, 68,  40, 56},
+    {10,  40,    8,  176, 24, -1,  32, 24, 96, -1,   -1, 104, 112, 120, 40,  48, 72,  144, 8, 24},
+    {11,  48,   16,  152, 56,  8,  32, 48, 56, -1,  184, 112, 120, 136, 72,  48, 72,  120, 0,  8},
+    {12,  48,   72,  136, 56,  0,   0,  8, 56, 70,  192, 112, 120, 136, 68,  40, 56,  104, 0,  8},
+    {13, 640, 7344,  152, 72, -1,   0,  8, 56, 70,  200, 112, 120, 136, 68,  40, 56,  120, 0,  8},
 });
 // clang-format on
 

@@ -21,12 +21,6 @@ constinit Import<void*()> python_thread_state("PyGILState_GetThisThreadState");
 constinit Import<char> python_runtime("_PyRuntime");
 constinit const PythonLayout* known_layout = nullptr;
 
-// While Python shuts down it frees the states of daemon threads that are still running native code.
-uintptr_t own_thread_state() {
-  if (known_layout == nullptr || python_is_initialized() == 0) return 0;
-  return reinterpret_cast<uintptr_t>(python_thread_state());
-}
-
 template <class Load>
 uintptr_t top_frame(uintptr_t state, Load load) {
   if (state == 0) return 0;
@@ -152,7 +146,11 @@ void prepare_python_stacks() {
   if (python_is_initialized && python_thread_state && python_runtime) known_layout = python_layout();
 }
 
-bool is_python_thread() { return own_thread_state() != 0; }
+// While Python shuts down it frees the states of daemon threads that are still running native code.
+uintptr_t own_thread_state() {
+  if (known_layout == nullptr || python_is_initialized() == 0) return 0;
+  return reinterpret_cast<uintptr_t>(python_thread_state());
+}
 
 bool has_python_frames() { return !RawStack(Memory::trusted(), own_thread_state()).frames().empty(); }
 
@@ -173,6 +171,20 @@ StackId count_site(const char* site, Importance importance) {
 }
 
 StackId record_own_stack() { return record_stack(Memory(getpid()), own_thread_state()); }
+
+bool is_called_from(std::string_view file_suffix, std::string_view function) {
+  const Memory memory = Memory::trusted();
+  const uintptr_t frame = top_frame(own_thread_state(), peek<uintptr_t>);
+  if (frame == 0 || (known_layout->owner != PythonLayout::kAbsent &&
+                     peek<uint8_t>(frame + known_layout->owner) == PythonLayout::kShimFrame))
+    return false;
+  const uintptr_t code = peek(frame + known_layout->code);
+  std::array<char, 512> text{};
+  return read_python_string(*known_layout, memory, peek(code + known_layout->function_name), text) ==
+             function &&
+         read_python_string(*known_layout, memory, peek(code + known_layout->file_name), text)
+             .ends_with(file_suffix);
+}
 
 bool own_stack_has(std::string_view function) {
   const RawStack stack(Memory::trusted(), own_thread_state());
@@ -206,7 +218,10 @@ StackId record_thread_stack(pid_t pid, const PythonThread& thread) {
 uint64_t thread_position(pid_t pid, const PythonThread& thread) {
   const RawStack stack(Memory(pid), thread.state);
   uint64_t position = 0;
-  for (const RawFrame& frame : stack.frames()) position = hash_of(position, frame.code, frame.offset);
+  for (const RawFrame& frame : stack.frames()) {
+    position =
+        hash_of(position, frame.code, read_python_line(*known_layout, Memory(pid), frame.code, frame.offset));
+  }
   return position;
 }
 

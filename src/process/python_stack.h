@@ -12,7 +12,8 @@ namespace guard {
 // Looks up what the functions below need, so that they are async-signal-safe afterwards.
 void prepare_python_stacks();
 
-bool is_python_thread();
+// The address of the calling thread's PyThreadState, or zero.
+uintptr_t own_thread_state();
 bool has_python_frames();
 
 enum class Importance {
@@ -26,6 +27,7 @@ StackId count_site(const char* site, Importance importance = Importance::kEssent
 
 // The calling thread's stack, even if the heap is damaged.
 StackId record_own_stack();
+bool is_called_from(std::string_view file_suffix, std::string_view function);
 bool own_stack_has(std::string_view function);
 
 struct PythonThread {
@@ -38,7 +40,7 @@ std::vector<PythonThread> list_python_threads(pid_t pid);
 
 StackId record_thread_stack(pid_t pid, const PythonThread& thread);
 
-// Changes when the thread moves to another instruction or frame. Zero if it has no frames.
+// Changes when the thread moves to another line. Zero if it has no frames.
 uint64_t thread_position(pid_t pid, const PythonThread& thread);
 
 }  // namespace guard

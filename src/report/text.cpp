@@ -34,11 +34,7 @@ std::string source_text(const std::string& path, int number) {
   std::string text = file.substr(start, file.find('\n', start) - start);
   text.erase(0, text.find_first_not_of(" \t"));
   text.erase(text.find_last_not_of(" \t\r") + 1);
-  if (text.size() <= kLongest) return text;
-  size_t end = kLongest;
-  while (end > 0 && (static_cast<unsigned char>(text[end]) & 0xc0) == 0x80)
-    --end;  // inside a UTF-8 character
-  return text.substr(0, end) + " ...";
+  return shortened(text, kLongest);
 }
 
 std::string wrap(std::string_view text, size_t indent) {

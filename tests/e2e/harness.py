@@ -139,7 +139,7 @@ class Job:
     @property
     def statuses(self):
         """Of each rank, whether it was started here or forked by the program."""
-        forked = re.search(r"^STATUSES (.*)$", self.stdout, re.M)
+        forked = re.search(r"STATUSES (.*)$", self.stdout, re.M)
         return json.loads(forked[1]) if forked else [process.returncode for process in self.processes]
 
     @property

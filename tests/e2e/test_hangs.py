@@ -94,6 +94,11 @@ def test_busy_rank_gets_two_lines(job):
     release(job)
 
 
+def test_a_spin_loop_is_not_taken_for_progress(job):
+    stall(job, 2, "spins")
+    assert "which is running at" in job.printed
+
+
 def test_wait_on_a_future_is_a_stall(job):
     assert stall(job, 2, "awaits_future")["culprits"] == [1]
     release(job)
@@ -119,9 +124,11 @@ def test_timeout_blames_the_late_rank_and_not_the_one_that_gave_up(job):
 ENDINGS = [
     ("raises", 1, "raised KeyError: 'missing column'"),
     ("exits_with_3", 3, "exited with status 3"),
-    ("exits_early", 0, "exited with status 0"),
+    ("exits_early", 0, "rank 1 ended without reaching"),
     ("exits_at_once", 7, "exited with status 7"),
     ("segfaults", -signal.SIGSEGV, "was ended by SIGSEGV"),
+    ("overflows_its_stack", -signal.SIGSEGV, "was ended by SIGSEGV"),
+    ("raises_and_cleans_up_slowly", 1, "raised ValueError: bad shard"),
     ("is_terminated", -signal.SIGTERM, "was ended by SIGTERM"),
     ("is_killed", -signal.SIGKILL, "its last memory use was"),
     ("is_killed_with_sockets_open", -signal.SIGKILL, "ranks 0,2 wait for rank 1"),

@@ -40,6 +40,12 @@ def test_process_ends_as_without_libguard(new_job, how, status, reported):
         assert guarded.report()["findings"] == []
 
 
+def test_a_caught_fault_is_an_error_only_if_the_exception_came_from_it(new_job):
+    wrapped, unrelated = new_job().python(PROGRAM, "wrapped"), new_job().python(PROGRAM, "exception", "fault")
+    assert "error[bad-index]" in wrapped.wait().printed and "unrelated" not in wrapped.printed
+    assert "warning[bad-index]" in unrelated.wait().printed and "unrelated" in unrelated.printed
+
+
 def test_a_crash_with_nothing_pending_is_silent(job):
     assert job.python(PROGRAM, "segfault").wait().statuses == [-signal.SIGSEGV]
     assert job.stderr == ""

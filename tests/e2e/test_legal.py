@@ -28,8 +28,11 @@ def test_legal_program_is_silent(job, name):
     assert [rank["calls"] > 0 for rank in job.report()["ranks"]] == [True] * 3
 
 
-def test_a_rank_may_finish_early(job):
-    job.python(PROGRAM, 3, "one_rank_finishes_early").wait().assert_healthy()
+@pytest.mark.parametrize(
+    "name", ["one_rank_finishes_early", "listener_outlives_its_senders", "survivors_make_a_smaller_world"]
+)
+def test_a_rank_may_finish_early(job, name):
+    job.python(PROGRAM, 3, name).wait().assert_healthy()
 
 
 def test_survivors_may_catch_the_loss_and_go_on(job):
@@ -77,7 +80,12 @@ def test_mp_spawn_is_silent(job):
 
 def test_mp_spawn_is_guarded(job):
     assert job.python("spawned.py", free_port(), 5).wait().statuses == [1]
-    assert job.finding["check"] == "collective-mismatch"
+    assert job.finding["check"] == "collective-mismatch" and "float32[5]" in job.printed
+
+
+def test_mp_spawn_does_not_hide_the_exception(job):
+    job.python("spawned.py", free_port(), -1).wait()
+    assert "raised RuntimeError: Trying to create tensor with negative dimension" in job.finding["summary"]
 
 
 def test_torch_compile_is_silent_and_its_bounds_are_reported(new_job, tmp_path):

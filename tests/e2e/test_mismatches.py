@@ -23,8 +23,8 @@ FAULTS = [
     ("all_to_all_even", [1], ["rank 0 sends 1 element to rank 1, which expects 2"]),
     ("all_to_all_splits", [1], ["rank 0 sends 2 elements to rank 1, which expects 3"]),
     ("monitored_barrier", [1], ["rank 1 calls monitored_barrier while ranks 0,2 call barrier"]),
-    ("output_buffer", [1], ["output of all_gather is float32[6]", "float32[4]"]),
-    ("output_tensor", [1], ["output of all_gather is float32[9]", "float32[4] from each of 3 ranks"]),
+    ("output_buffer", [1], ["an output of all_gather is float32[6]", "float32[4]"]),
+    ("output_tensor", [1], ["an output of all_gather is float32[9]", "float32[4] from each of 3 ranks"]),
     ("subgroup", [], ["(gloo, ranks 1-2)", "rank 1 float32[6]", "rank 2 float32[4]"]),
     ("message_too_long", [], ["send to rank 2 (tag 7) float32[6]", line_of(PROGRAM, "receives it")]),
     ("message_dtype", [], ["rank 1 sends int32[4], and rank 2 receives it into float32[4]"]),
@@ -56,6 +56,20 @@ def test_different_callers_of_one_line_are_different_places(job):
         f"{line_of(PROGRAM, 'after the loop')} in extra_turn reached 1 time by ranks 0,2, never by rank 1" in job.prose
     )
     assert "a branch or loop differs by rank" in job.prose and "Pad" not in job.prose
+
+
+@pytest.mark.parametrize(
+    ("name", "check", "shows"),
+    [
+        ("barrier_after_exception", "collective-mismatch", "rank 1 raised KeyError: column"),
+        ("barrier_after_bad_label", "bad-index", "label 7 is out of range"),
+        ("unused_parameter", "collective-mismatch", "find_unused_parameters=True"),
+    ],
+)
+def test_the_cause_behind_a_stray_barrier_is_named(job, name, check, shows):
+    job.python(PROGRAM, 3, name).wait()
+    assert (job.finding["check"], job.finding["culprits"]) == (check, [1])
+    assert shows in job.prose
 
 
 def test_the_minority_is_blamed_even_if_it_came_first(job):

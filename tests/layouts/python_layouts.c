@@ -13,7 +13,9 @@
 #define ABSENT printf(" -1")
 
 _Static_assert(offsetof(PyThreadState, next) == 8 && offsetof(PyASCIIObject, length) == 16 &&
-                   offsetof(PyASCIIObject, state) == 32 && offsetof(PyBytesObject, ob_sval) == 32,
+                   offsetof(PyASCIIObject, state) == 32 && offsetof(PyBytesObject, ob_sval) == 32 &&
+                   offsetof(PyObject, ob_type) == 8 && offsetof(PyTypeObject, tp_name) == 24 &&
+                   offsetof(PyBaseExceptionObject, args) == 24 && offsetof(PyTupleObject, ob_item) == 24,
                "the offsets that all versions share");
 
 int main(void) {
@@ -42,6 +44,7 @@ int main(void) {
 #endif
   AT(PyCodeObject, co_filename), AT(PyCodeObject, co_name), AT(PyCodeObject, co_linetable);
   AT(PyCodeObject, co_firstlineno);
-  printf(" %zu %zu\n", sizeof(PyASCIIObject), sizeof(PyCompactUnicodeObject));
+  printf(" %zu %zu", sizeof(PyASCIIObject), sizeof(PyCompactUnicodeObject));
+  AT(PyThreadState, exc_info), AT(_PyErr_StackItem, exc_value), AT(_PyErr_StackItem, previous_item);
   return 0;
 }

@@ -45,6 +45,13 @@ def with_excepthook():
     raise ValueError
 
 
+def wrapped():
+    try:
+        torch.ones(3).gather(0, torch.tensor([7]))
+    except RuntimeError as error:
+        raise ValueError("bad batch") from error
+
+
 def dispositions():
     libc = ctypes.CDLL(None)
     libc.signal.restype = ctypes.c_void_p

@@ -104,6 +104,11 @@ def tokenizes(rank):
         sorted(set(words))
 
 
+def spins(rank):
+    if rank == 1:
+        exec("while True: pass")
+
+
 def awaits_future(rank):
     if rank == 1:
         scenario.wait_until_told()
@@ -169,6 +174,28 @@ def exits_at_once(rank):
 
 def segfaults(rank):
     lose_rank(rank, lambda: ctypes.string_at(8))
+
+
+def overflows_its_stack(rank):
+    def recurse():
+        sys.setrecursionlimit(10**9)
+        nested = ()
+        for _ in range(10**6):
+            nested = (nested,)
+        hash(nested)
+
+    lose_rank(rank, recurse)
+
+
+def raises_and_cleans_up_slowly(rank):
+    def fail():
+        try:
+            raise ValueError("bad shard")
+        finally:
+            dist.destroy_process_group()
+            time.sleep(5)
+
+    lose_rank(rank, fail)
 
 
 def is_terminated(rank):

@@ -284,6 +284,28 @@ def survivors_go_on(rank):
     sys.exit(0)
 
 
+def listener_outlives_its_senders(rank):
+    if rank == 0:
+        threading.Thread(target=dist.recv, args=(torch.ones(1),), daemon=True).start()
+    dist.barrier()
+    time.sleep(LONG if rank == 0 else 0.5)
+    os._exit(0)
+
+
+def survivors_make_a_smaller_world(rank):
+    dist.barrier()
+    if rank == 1:
+        time.sleep(0.5)
+        os._exit(0)
+    with contextlib.suppress(RuntimeError):
+        dist.recv(torch.ones(1), 1)
+    dist.destroy_process_group()
+    time.sleep(LONG if rank == 2 else 0)
+    dist.init_process_group("gloo", init_method=f"file://{Path.cwd()}/smaller", rank=rank // 2, world_size=2)
+    time.sleep(LONG if rank == 2 else 0)
+    dist.barrier(dist.new_group())
+
+
 def waits_for_sigterm(rank):
     dist.barrier()
     print("READY", rank)

@@ -136,6 +136,31 @@ def extra_turn(rank, faulty):
     log(torch.ones(5))  # after the loop
 
 
+def unused_parameter(rank):
+    class Branching(torch.nn.Linear):
+        def forward(self, x):
+            return x @ self.weight if rank == 1 else super().forward(x)
+
+    torch.nn.parallel.DistributedDataParallel(Branching(2, 2))(torch.ones(2)).sum().backward()
+
+
+def clean_up_after(rank, work):
+    try:
+        if rank == 1:
+            work()
+        dist.all_reduce(torch.ones(2))
+    finally:
+        dist.barrier()
+
+
+def barrier_after_exception(rank):
+    clean_up_after(rank, lambda: {}["column"])
+
+
+def barrier_after_bad_label(rank):
+    clean_up_after(rank, lambda: torch.nn.functional.one_hot(torch.tensor([7]), 3))
+
+
 def odd_rank_first(rank):
     time.sleep(rank * 0.7)
     dist.all_reduce(torch.ones(6 if rank == 0 else 4))

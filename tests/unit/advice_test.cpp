@@ -20,7 +20,9 @@ struct Pattern {
 const std::vector<Pattern>& patterns() {
   static const std::vector<Pattern> all = {
       {{0, 3, 7, 1}, 5, FaultRole::kClassLabel, "more classes than the model"},
-      {{3, 2, 5, 1}, 5, FaultRole::kClassLabel, "start at 1"},
+      {{3, 2, 5, 1}, 5, FaultRole::kClassLabel, "seem to start at 1"},
+      {{3, 2, 5}, 5, FaultRole::kClassLabel, "If yours start at 1"},
+      {{1, 275, 32000}, 32000, FaultRole::kClassLabel, "resize_token_embeddings"},
       {{0, 2, 5, 1}, 5, FaultRole::kClassLabel, "more classes than the model"},
       {{0, -1, 2, -100}, 5, FaultRole::kClassLabel, "ignore_index=-1"},
       {{1, -1, -1, 1}, 2, FaultRole::kClassLabel, "map them to 0 and 1"},
@@ -47,6 +49,16 @@ TEST(Advice, FollowsThePatternOfTheValues) {
       EXPECT_EQ(advice.find(other.advice) != std::string::npos, other.advice == pattern.advice) << advice;
     }
   }
+}
+
+TEST(Advice, OneStepOfGenerationPastTheTableIsNotAnAddedToken) {
+  const Fault fault{.max = 63,
+                    .value = 64,
+                    .smallest = 64,
+                    .largest = 64,
+                    .subject = {.sizes = {1, 1}, .dims = 2},
+                    .role = FaultRole::kTokenId};
+  EXPECT_THAT(advise_on_fault(fault).at(0), ::testing::HasSubstr("generate fewer tokens"));
 }
 
 TEST(Scan, FollowsStridesAndCountsBroadcastCopies) {

@@ -83,6 +83,7 @@ MadeJob job_that_died_of(Fault fault, const char* op) {
   shared::set_text(fault.op, op);
   job.journal(0).fault = fault;
   job.end_process(0, EndKind::kExit, 1);
+  job.journal(0).ending.exception_time = job.now();
   job.journal(0).ending.exception_stack = job.stack(0, at_line(16));
   return job;
 }

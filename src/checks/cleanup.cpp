@@ -1,0 +1,54 @@
+// A rank that has raised an exception often reaches a barrier in its `finally` block.
+#include <fmt/format.h>
+
+#include "checks/bad_argument.h"
+#include "checks/mismatch.h"
+#include "checks/words.h"
+
+namespace guard {
+namespace {
+
+bool is_handling_its_fault(const Entrant& entrant, const std::string& exception) {
+  const Process& process = *entrant.process;
+  return process.fault && (exception.starts_with("IndexError") || exception.starts_with("RuntimeError")) &&
+         process.fault->backward_passes == process.counters.backward_passes &&
+         std::ranges::none_of(process.calls, [&](const Call& call) {
+           return call.issued > process.fault->time && call.serial < entrant.call->serial;
+         });
+}
+
+}  // namespace
+
+Finding explain_mismatch(const Mismatch& mismatch) {
+  Finding finding = describe_mismatch(mismatch);
+  const Entrant* first = nullptr;
+  std::vector<int> ranks;
+  for (const Entrant& entrant : mismatch.entrants) {
+    if (entrant.call->handling == 0) continue;
+    ranks.push_back(entrant.process->rank());
+    if (first == nullptr || entrant.call->issued < first->call->issued) first = &entrant;
+  }
+  if (first == nullptr) return finding;
+
+  const std::string exception = first->process->site_name(first->call->handling);
+  if (is_handling_its_fault(*first, exception)) {
+    Finding fault = describe_fault(*first->process, *first->process->fault, *first->process);
+    fault.severity = Severity::kError;
+    fault.broken_groups = finding.broken_groups;
+    return fault;
+  }
+  constexpr size_t kLongestException = 100;
+  finding.summary = fmt::format("rank {} raised {}, and its clean-up calls barrier while the others go on",
+                                first->process->rank(), shortened(exception, kLongestException));
+  finding.culprits = ranks;
+  finding.provisional = false;
+  finding.lines = describe_calls(mismatch, ranks);
+  finding.evidence.emplace_back("exception", exception);
+  finding.help = {fmt::format(
+      "the exception is the cause: read rank {}'s traceback. Do not call barrier in an except or finally "
+      "block, since ranks that did not raise are not there.",
+      first->process->rank())};
+  return finding;
+}
+
+}  // namespace guard
