@@ -77,6 +77,10 @@ prepare_python() {
   done
   ((${#wanted[@]})) || return 0
   echo "Installing Python packages into $venv"
-  "$python" -m pip install --quiet --disable-pip-version-check "${wanted[@]}"
+  local pip=("$python" -m pip install --quiet --disable-pip-version-check)
+  # uv is minutes faster for PyTorch, but it reads neither pip's settings nor the packages of the Python underneath.
+  if [[ -n ${PYTHON:-} ]] || ! { "${pip[@]}" uv && "$python" -m uv pip install --quiet --compile-bytecode "${wanted[@]}"; }; then
+    "${pip[@]}" "${wanted[@]}"
+  fi
   cp "$@" "$venv"
 }

@@ -90,7 +90,8 @@ std::string progress_text(const Process& process) {
   if (process.counters.backward_passes != 0) {
     return "after " + counted(process.counters.backward_passes, "backward pass", "backward passes");
   }
-  return "after " + counted(process.calls.empty() ? 0 : process.calls.back().serial, "call");
+  return process.calls.empty() ? "before its first collective"
+                               : "after " + counted(process.calls.back().serial, "call");
 }
 
 std::string fate_text(const Process& process) {

@@ -10,7 +10,6 @@
 #include "monitor/faults.h"
 #include "monitor/membership.h"
 #include "monitor/state.h"
-#include "monitor/verdict.h"
 #include "monitor/watchdog.h"
 #include "process/python_exception.h"
 #include "process/python_stack.h"
@@ -41,8 +40,8 @@ void speak_safely() {
   if (!call_watchdog(Farewell::kFailing)) print_prepared_fault();
 }
 
-const char* on_uncaught_exception(const UncaughtException& exception) {
-  if (getpid() != state().pid) return nullptr;
+void on_uncaught_exception(const UncaughtException& exception) {
+  if (getpid() != state().pid) return;
   shielded([&] { record_compiled_fault(exception.text, exception.stack); });
   Ending& ending = own_journal().ending;
   shared::set_text(ending.exception, exception.text);
@@ -50,7 +49,6 @@ const char* on_uncaught_exception(const UncaughtException& exception) {
   shared::store(ending.stack, exception.first_stack);
   shared::store(ending.exception_time, now());
   speak_freely();
-  return is_own_error(exception.text) ? "libguard stopped this call; its report is above" : nullptr;
 }
 
 void on_normal_exit(int status, void* /*unused*/) {

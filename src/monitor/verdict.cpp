@@ -49,6 +49,4 @@ std::string explain_stopped_group() {
   return render(*std::ranges::max_element(findings, {}, &Finding::time), false, run);
 }
 
-bool is_own_error(std::string_view text) { return text.starts_with("RuntimeError: libguard: error["); }
-
 }  // namespace guard

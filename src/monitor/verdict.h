@@ -10,7 +10,4 @@ std::string judge_mismatch(LiveGroup& group);
 
 std::string explain_stopped_group();
 
-// Whether an exception's text is one of the messages above.
-bool is_own_error(std::string_view text);
-
 }  // namespace guard

@@ -74,24 +74,26 @@ StackId record_traceback(void* traceback) {
   return builder.id();
 }
 
-StackId record_first_traceback(void* exception) {
-  constexpr int kLongestChain = 20;
-  Reference first;
-  for (int depth = 0; depth < kLongestChain; ++depth) {
-    Reference context = attribute(first ? first.get() : exception, "__context__");
-    if (!attribute(context.get(), "args")) break;
-    first = std::move(context);
-  }
-  return first ? record_traceback(attribute(first.get(), "__traceback__").get()) : 0;
+void cut_own_report(void* exception) {
+  if (!text_of(exception).starts_with("libguard: error[")) return;
+  own(call_method(exception, "__setattr__", "s(s)", "args",
+                  "libguard stopped this call; its report is above"));
 }
 
 void report_uncaught(void* exception, void* traceback) {
   const std::string type = text_of(attribute(attribute(exception, "__class__").get(), "__name__").get());
   const std::string message = text_of(exception);
-  const char* replacement =
-      exception_handler({message.empty() ? type : type + ": " + message, record_traceback(traceback),
-                         record_first_traceback(exception)});
-  if (replacement != nullptr) own(call_method(exception, "__setattr__", "s(s)", "args", replacement));
+  cut_own_report(exception);
+  constexpr int kLongestChain = 20;
+  Reference first;
+  for (int depth = 0; depth < kLongestChain; ++depth) {
+    Reference context = attribute(first ? first.get() : exception, "__context__");
+    if (!attribute(context.get(), "args")) break;
+    cut_own_report(context.get());
+    first = std::move(context);
+  }
+  exception_handler({message.empty() ? type : type + ": " + message, record_traceback(traceback),
+                     record_traceback(attribute(first.get(), "__traceback__").get())});
 }
 
 // mp.spawn catches whatever its function raises, opens a file to leave it for the parent, and exits.

@@ -13,10 +13,11 @@ struct UncaughtException {
   StackId first_stack;  // of the earliest exception that was being handled when it was raised
 };
 
-// Runs with the GIL, just before the traceback is printed. Returns a new message for the exception, or null.
-using ExceptionHandler = const char*(const UncaughtException&);
+// Runs with the GIL, just before the traceback is printed.
+using ExceptionHandler = void(const UncaughtException&);
 
-// False unless the caller holds the GIL.
+// False unless the caller holds the GIL. A report that is an exception's message has been printed already, so
+// it is cut from the traceback.
 bool watch_uncaught_exceptions(ExceptionHandler* handler);
 
 // Writes out what the program has printed, from a thread of its own. Gives up after `patience`.

@@ -12,7 +12,7 @@ def new_job(tmp_path):
 
     yield make
     for made in jobs:
-        made.kill()
+        made.kill().temporary.cleanup()
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -57,6 +58,8 @@ class Job:
         directory.mkdir()
         self.directory = directory
         self.runs = directory / "runs"
+        # Sockets are made here, and their paths must be short.
+        self.temporary = tempfile.TemporaryDirectory(prefix="job")
         self.processes = []
         self.mark = f"LIBGUARD_TEST_JOB={directory}"
 
@@ -66,7 +69,7 @@ class Job:
             for name, value in os.environ.items()
             if not name.startswith("GUARD_") and name not in ("LD_PRELOAD", "NO_COLOR")
         }
-        environment |= {"GUARD_DIR": self.runs, "LIBGUARD_TEST_JOB": self.directory, "TMPDIR": self.directory}
+        environment |= {"GUARD_DIR": self.runs, "LIBGUARD_TEST_JOB": self.directory, "TMPDIR": self.temporary.name}
         environment |= {"OMP_NUM_THREADS": 1, "PYTHONUNBUFFERED": 1, "HF_HUB_OFFLINE": 1, "CUDA_VISIBLE_DEVICES": ""}
         if guarded:
             environment["LD_PRELOAD"] = LIBRARY

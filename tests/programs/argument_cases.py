@@ -52,7 +52,6 @@ RANGES = {
     "take": index([1, 0], low=-15, high=14),
     "put": index([1], low=-15, high=14, bad=-16),
     "offsets": index([1], high=3),
-    "offsets_decreasing": index([2], low=2, high=3, bad=1),
     "flattened": index([4]),
     "in_worker": index([1], low=-5),
     "binary_input": value((0, 1), float("nan"), value="NaN", position=[1], count=1, min=0, max=1),

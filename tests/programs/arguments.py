@@ -82,7 +82,6 @@ OPERATIONS = {
     "multinomial": lambda v: torch.multinomial(reals(v, torch.float16), 2, replacement=True),
     "repeat_interleave": lambda v: torch.ones(3).repeat_interleave(ids(v)),
     "offsets": lambda v: F.embedding_bag(ids(0), TABLE, torch.tensor([0, v])),
-    "offsets_decreasing": lambda v: F.embedding_bag(ids(0), TABLE, torch.tensor([0, 2, v])),
     "multinomial_sum": lambda v: torch.multinomial(torch.tensor([[1.0, 1.0], [0.0, v]]), 1),
     "repeat_sum": lambda v: torch.ones(3).repeat_interleave(ids(v), output_size=3),
     "masked_scatter": lambda v: TABLE.masked_scatter((torch.arange(5) < v)[:, None], torch.ones(6)),

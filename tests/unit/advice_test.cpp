@@ -61,6 +61,15 @@ TEST(Advice, OneStepOfGenerationPastTheTableIsNotAnAddedToken) {
   EXPECT_THAT(advise_on_fault(fault).at(0), ::testing::HasSubstr("generate fewer tokens"));
 }
 
+TEST(Scan, OffsetsMayNotDecrease) {
+  const std::array<int64_t, 3> offsets = {0, 2, 1};
+  const std::array<int64_t, 1> sizes = {3};
+  const std::array<int64_t, 1> strides = {1};
+  const Scan fault = scan_offsets({offsets.data(), kInt64, 3, sizes, strides}, 4);
+  ASSERT_TRUE(fault);
+  EXPECT_EQ(std::tuple(fault->flat_position, fault->min, fault->max), std::tuple(2, 2, 4));
+}
+
 TEST(Scan, FollowsStridesAndCountsBroadcastCopies) {
   const std::array<int32_t, 4> memory = {1, 77, 9, 77};
   const std::array<int64_t, 2> sizes = {3, 2};
