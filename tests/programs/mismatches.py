@@ -141,7 +141,8 @@ def unused_parameter(rank):
         def forward(self, x):
             return x @ self.weight if rank == 1 else super().forward(x)
 
-    torch.nn.parallel.DistributedDataParallel(Branching(2, 2))(torch.ones(2)).sum().backward()
+    model = torch.nn.parallel.DistributedDataParallel(Branching(2, 2))
+    model(torch.ones(2)).sum().backward()
 
 
 def clean_up_after(rank, work):
