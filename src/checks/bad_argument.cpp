@@ -1,6 +1,7 @@
 #include "checks/bad_argument.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>

@@ -1,6 +1,7 @@
 #include "checks/stall.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

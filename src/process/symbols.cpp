@@ -12,8 +12,10 @@ namespace {
 // Forwarding to a hook, in this copy of libguard or in another, could loop for ever.
 bool is_in_libguard(void* address) {
   Dl_info info{};
-  return dladdr(address, &info) != 0 && info.dli_fname != nullptr &&
-         std::string_view(info.dli_fname).ends_with("libguard.so");
+  Dl_info own{};
+  if (dladdr(address, &info) == 0 || dladdr(reinterpret_cast<void*>(&is_in_libguard), &own) == 0)
+    return false;
+  return info.dli_fbase == own.dli_fbase || std::string_view(info.dli_fname).ends_with("libguard.so");
 }
 
 void* find_in(const char* library, const char* name) {
