@@ -1,6 +1,11 @@
 """Starts real jobs under libguard, reads their reports, and leaves no process behind."""
 
+import atexit
 import contextlib
+import ctypes
+import functools
+import gc
+import importlib
 import json
 import os
 import re
@@ -20,6 +25,9 @@ LIBRARY = BUILD / "libguard.so"
 PROGRAMS = ROOT / "tests" / "programs"
 PATIENCE = 180
 MEMORY_CAP = 6 << 30
+# c10::initLogging, the call in `import torch` that wakes libguard.
+WAKING_CALL = "_ZN3c1011initLoggingEv"
+PR_SET_CHILD_SUBREAPER = 36
 
 
 def free_port():
@@ -51,6 +59,142 @@ def limit_resources():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
+def environment_for(directory, temporary, guarded, variables):
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("GUARD_") and name not in ("LD_PRELOAD", "NO_COLOR")
+    }
+    environment |= {"GUARD_DIR": directory / "runs", "LIBGUARD_TEST_JOB": directory, "TMPDIR": temporary}
+    environment |= {"OMP_NUM_THREADS": 1, "PYTHONUNBUFFERED": 1, "HF_HUB_OFFLINE": 1, "CUDA_VISIBLE_DEVICES": ""}
+    if guarded:
+        environment["LD_PRELOAD"] = LIBRARY
+    return {name: str(value) for name, value in (environment | variables).items()}
+
+
+class ForkServer:
+    """Imports torch once, which is most of what a short program costs, and forks programs on request.
+
+    The child of a process in which libguard is awake would be its helper, with its options. So the server holds
+    back the call that wakes libguard, and each child makes that call and is a guarded process in its own right.
+    """
+
+    mark = f"LIBGUARD_TEST_SERVER={os.getpid()}"
+
+    def __init__(self, guarded):
+        self.temporary = tempfile.TemporaryDirectory(prefix="server")
+        self.directory = Path(self.temporary.name)
+        variables = dict([self.mark.split("=")])
+        if guarded:
+            stub = self.directory / "stub.so"
+            source = f"void {WAKING_CALL}(void) {{}}"
+            subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", stub], input=source, text=True, check=True)
+            variables["LD_PRELOAD"] = f"{stub}:{LIBRARY}"
+        script = f"import sys; sys.path[0] = {str(Path(__file__).parent)!r}; exec(__import__('harness').serve())"
+        self.requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self.requests.settimeout(PATIENCE)
+        with theirs, open(self.directory / "output", "a") as output:
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", script],
+                cwd=self.directory,
+                env=environment_for(self.directory, self.directory, guarded, variables),
+                stdin=theirs,
+                stdout=output,
+                stderr=output,
+                preexec_fn=limit_resources,
+            )
+        atexit.register(self.close)
+        ready, output = self.requests.recv(32), (self.directory / "output").read_text()
+        assert ready and "libguard" not in output, output
+        assert not (self.directory / "runs").exists(), "libguard woke in the server"
+
+    def fork(self, arguments, directory, environment):
+        # The program is orphaned and adopted, to get its status and to give it no ancestor that has PyTorch.
+        # Adopting at other times would leave the orphans of other jobs as zombies.
+        prctl = ctypes.CDLL(None).prctl
+        assert prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1)) == 0
+        try:
+            self.requests.send(json.dumps([arguments, directory, environment], default=str).encode())
+            return Forked(int(self.requests.recv(32)))
+        finally:
+            prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(0))
+
+    def close(self):
+        self.requests.close()
+        self.process.kill()
+        self.process.wait()
+        self.temporary.cleanup()
+
+
+@functools.cache
+def fork_server(guarded):
+    return ForkServer(guarded)
+
+
+def serve():
+    """The server's side. Returns only in a forked program, with the code for it to run."""
+    gc.disable()
+    importlib.import_module("torch")
+    # A collection in a child would otherwise copy every page of torch's objects.
+    gc.freeze()
+    gc.enable()
+    os.write(0, b"ready")
+    while request := os.read(0, 1 << 20):
+        read, write = os.pipe()
+        if (between := os.fork()) == 0:
+            between = os.getpid()
+            if pid := os.fork():
+                os.write(write, str(pid).encode())
+                os._exit(0)
+            os.close(read)
+            os.close(write)
+            while os.getppid() == between:
+                time.sleep(0.001)
+            return become_program(*json.loads(request))
+        os.close(write)
+        os.waitpid(between, 0)
+        os.write(0, os.read(read, 32))
+        os.close(read)
+    os._exit(0)
+
+
+def become_program(arguments, directory, environment):
+    os.chdir(directory)
+    for number, (name, mode) in enumerate([(os.devnull, "r"), ("stdout", "a"), ("stderr", "a")]):
+        with open(name, mode) as stream:
+            os.dup2(stream.fileno(), number)
+    os.environ.clear()
+    os.environ.update(environment)
+    tempfile.tempdir = None
+    program = Path(arguments[0])
+    sys.argv, sys.path[0] = arguments, str(program.parent)
+    sys.modules["__main__"].__file__ = str(program)
+    if "LD_PRELOAD" in environment:
+        ctypes.PyDLL(environment["LD_PRELOAD"])[WAKING_CALL]()
+    return compile(program.read_bytes(), program, "exec")
+
+
+class Forked:
+    """As much of Popen as a job needs."""
+
+    def __init__(self, pid):
+        self.pid, self.returncode = pid, None
+
+    def poll(self):
+        if self.returncode is None:
+            ended, status = os.waitpid(self.pid, os.WNOHANG)
+            self.returncode = os.waitstatus_to_exitcode(status) if ended else None
+        return self.returncode
+
+    def wait(self, timeout):
+        deadline = time.monotonic() + timeout
+        while self.poll() is None:
+            if time.monotonic() > deadline:
+                raise subprocess.TimeoutExpired(str(self.pid), timeout)
+            time.sleep(0.02)
+        return self.returncode
+
+
 class Job:
     """One or more commands that share their output and a GUARD_DIR."""
 
@@ -64,20 +208,11 @@ class Job:
         self.mark = f"LIBGUARD_TEST_JOB={directory}"
 
     def start(self, *command, guarded=True, stderr=None, **variables):
-        environment = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith("GUARD_") and name not in ("LD_PRELOAD", "NO_COLOR")
-        }
-        environment |= {"GUARD_DIR": self.runs, "LIBGUARD_TEST_JOB": self.directory, "TMPDIR": self.temporary.name}
-        environment |= {"OMP_NUM_THREADS": 1, "PYTHONUNBUFFERED": 1, "HF_HUB_OFFLINE": 1, "CUDA_VISIBLE_DEVICES": ""}
-        if guarded:
-            environment["LD_PRELOAD"] = LIBRARY
         with open(self.directory / "stdout", "a") as out, open(self.directory / "stderr", "a") as err:
             process = subprocess.Popen(
                 [str(word) for word in command],
                 cwd=self.directory,
-                env={name: str(value) for name, value in (environment | variables).items()},
+                env=environment_for(self.directory, self.temporary.name, guarded, variables),
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=err if stderr is None else stderr,
@@ -88,6 +223,24 @@ class Job:
 
     def python(self, program, *arguments, **options):
         return self.start(sys.executable, PROGRAMS / program, *arguments, **options)
+
+    def forked(self, program, *arguments, guarded=True, **variables):
+        """Like `python`, at a fraction of the cost, but torch is imported before `variables` are set.
+
+        The stack has one more outermost frame, and /proc shows the server's command and environment.
+        """
+        environment = environment_for(self.directory, self.temporary.name, guarded, variables)
+        words = [str(word) for word in (PROGRAMS / program, *arguments)]
+        for name in ("stdout", "stderr"):
+            (self.directory / name).touch()
+        self.processes.append(fork_server(guarded).fork(words, self.directory, environment))
+        return self
+
+    def forked_ranks(self, count, program, *arguments, **options):
+        address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": count}
+        for rank in range(count):
+            self.forked(program, *arguments, RANK=rank, LOCAL_RANK=rank, LOCAL_WORLD_SIZE=count, **address, **options)
+        return self
 
     def ranks(self, count, program, *arguments, unguarded=(), **options):
         """Separate processes with a launcher's variables, and no launcher to end them."""
@@ -118,7 +271,10 @@ class Job:
         found = []
         for entry in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                if self.mark.encode() in (entry / "environ").read_bytes().split(b"\0"):
+                marks = (entry / "environ").read_bytes().split(b"\0")
+                if self.mark.encode() in marks or (
+                    ForkServer.mark.encode() in marks and (entry / "cwd").samefile(self.directory)
+                ):
                     found.append(int(entry.name))
         return found
 
