@@ -10,7 +10,7 @@ PROGRAM = "arguments.py"
 @pytest.mark.parametrize("name", RANGES)
 def test_bad_argument_is_named_before_the_traceback(job, name):
     case = RANGES[name]
-    assert job.python(PROGRAM, name, *case.legal, case.bad).wait().statuses == [1]
+    assert job.forked(PROGRAM, name, *case.legal, case.bad).wait().statuses == [1]
     finding = job.finding
     assert finding["check"] == case.check
     assert {field: finding["evidence"][field] for field in case.evidence} == case.evidence

@@ -39,17 +39,34 @@ ANSWERS = {
 WRONG_ADVICE = {"fsdp_skipped_branch": "pad", "position_overflow": "label"}
 
 
-def command_for(path: Path):
-    return torchrun(re.search(r"^RANKS = (\d+)", path.read_text(), re.M)[1], path)
+# Under torchrun the launcher and every rank import torch, so only these and the faulty cases of several ranks use it.
+ON_TORCHRUN = {
+    "allreduce_same_numel",
+    "bce_raw_logits",
+    "dataloader_fork_workers",
+    "fork_and_sigwait",
+    "trainer_two_ranks",
+}
+
+
+def ranks_of(path: Path):
+    return int(re.search(r"^RANKS = (\d+)", path.read_text(), re.M)[1])
+
+
+def launch(job, path: Path, **variables):
+    ranks = ranks_of(path)
+    if path.stem in ON_TORCHRUN or (path.parent.name == "faulty" and ranks > 1):
+        return job.start(*torchrun(ranks, path), **variables)
+    return job.forked_ranks(ranks, path, **variables)
 
 
 @pytest.mark.parametrize("name", FAULTY)
 def test_faulty_program_gets_its_answer(job, name):
     case, path = EXPECTED[name], CASES / "faulty" / f"{name}.py"
     if case["check"] == ["stall"]:
-        job.start(*command_for(path), GUARD_STALL=8).wait_for("more: guard report")
+        launch(job, path, GUARD_STALL=8).wait_for("more: guard report")
     else:
-        assert job.start(*command_for(path)).wait().statuses != [0]
+        assert launch(job, path).wait().statuses != [0]
 
     finding = job.finding
     assert finding["check"] in case["check"]
@@ -69,8 +86,8 @@ def test_faulty_program_gets_its_answer(job, name):
 
 @pytest.mark.parametrize("name", HEALTHY)
 def test_healthy_program_runs_as_without_libguard(new_job, name):
-    command = command_for(CASES / "healthy" / f"{name}.py")
-    guarded, plain = new_job().start(*command), new_job().start(*command, guarded=False)
+    path = CASES / "healthy" / f"{name}.py"
+    guarded, plain = launch(new_job(), path), new_job().forked_ranks(ranks_of(path), path, guarded=False)
     guarded.wait().assert_healthy()
     results = [re.findall(r"RESULT.*", job.wait().stdout) for job in (guarded, plain)]
     assert results[0] == results[1] != []

@@ -21,7 +21,7 @@ DEADLOCKS = [
 
 @pytest.mark.parametrize(("name", "culprits", "shows"), DEADLOCKS, ids=[case[0] for case in DEADLOCKS])
 def test_deadlock_ends_the_job_with_no_launcher(job, name, culprits, shows):
-    job.python(PROGRAM, 3, name).wait()
+    job.forked(PROGRAM, 3, name).wait()
     assert 0 not in job.statuses
     assert (job.finding["check"], job.finding["culprits"]) == ("deadlock", culprits)
     for text in [*shows, line_of(PROGRAM, name)]:
@@ -34,14 +34,14 @@ def test_healthy_twins_are_silent(job):
 
 
 def test_report_mode_leaves_a_deadlock_running(job):
-    job.python(PROGRAM, 2, "both_receive", GUARD_MODE="report").wait_for("more:")
+    job.forked(PROGRAM, 2, "both_receive", GUARD_MODE="report").wait_for("more:")
     time.sleep(4)
     assert [rank["state"] for rank in job.report()["ranks"]] == ["running", "running"]
     assert "error[deadlock]" in job.printed
 
 
 def stall(job, ranks, name, seconds=2):
-    job.python(PROGRAM, ranks, name, GUARD_STALL=seconds).wait_for("warning[stall]")
+    job.forked(PROGRAM, ranks, name, GUARD_STALL=seconds).wait_for("warning[stall]")
     return job.finding
 
 
@@ -116,7 +116,7 @@ def test_stall_shows_a_spawned_worker(job):
 
 
 def test_timeout_blames_the_late_rank_and_not_the_one_that_gave_up(job):
-    job.python(PROGRAM, 2, "times_out").wait_for("Traceback")
+    job.forked(PROGRAM, 2, "times_out").wait_for("Traceback")
     assert (job.finding["check"], job.finding["culprits"]) == ("stall", [1])
     assert "rank 0 gave up after waiting" in job.printed
 
@@ -137,7 +137,7 @@ ENDINGS = [
 
 @pytest.mark.parametrize(("name", "status", "shows"), ENDINGS, ids=[case[0] for case in ENDINGS])
 def test_lost_rank_says_how_it_ended(job, name, status, shows):
-    job.python(PROGRAM, 3, name).wait()
+    job.forked(PROGRAM, 3, name).wait()
     assert job.statuses == [1, status, 1]
     assert (job.finding["check"], job.finding["culprits"]) == ("rank-lost", [1])
     assert shows in job.prose and line_of(PROGRAM, "the others go on") in job.printed
@@ -150,7 +150,7 @@ def test_rank_that_dies_before_joining_ends_the_others(job):
 
 
 def test_last_calls_survive_sigkill_of_every_rank(job):
-    job.python(PROGRAM, 2, "stopped").wait_for("PID")
+    job.forked(PROGRAM, 2, "stopped").wait_for("PID")
     while job.report()["ranks"][0]["last_calls"][-1]["op"] != "barrier":
         time.sleep(0.05)
     report = job.kill().report()

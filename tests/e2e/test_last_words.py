@@ -24,11 +24,14 @@ ENDINGS = [
     ("dispositions", 0, False),
     ("dump_core", 0, False),
 ]
+# These print their stack or count their threads, so a forked baseline would not be like for like.
+DESCRIBE_THEMSELVES = {"exception", "with_faulthandler", "interrupt", "dispositions"}
 
 
 @pytest.mark.parametrize(("how", "status", "reported"), ENDINGS, ids=[ending[0] for ending in ENDINGS])
 def test_process_ends_as_without_libguard(new_job, how, status, reported):
-    guarded, plain = new_job().python(PROGRAM, how, "fault"), new_job().python(PROGRAM, how, "fault", guarded=False)
+    guarded, plain = new_job().python(PROGRAM, how, "fault"), new_job()
+    (plain.python if how in DESCRIBE_THEMSELVES else plain.forked)(PROGRAM, how, "fault", guarded=False)
     assert guarded.wait().statuses == plain.wait().statuses == [status]
     assert guarded.stdout == plain.stdout
     if reported:
@@ -41,7 +44,7 @@ def test_process_ends_as_without_libguard(new_job, how, status, reported):
 
 
 def test_a_caught_fault_is_an_error_only_if_the_exception_came_from_it(new_job):
-    wrapped, unrelated = new_job().python(PROGRAM, "wrapped"), new_job().python(PROGRAM, "exception", "fault")
+    wrapped, unrelated = new_job().forked(PROGRAM, "wrapped"), new_job().forked(PROGRAM, "exception", "fault")
     assert "error[bad-index]" in wrapped.wait().printed and "unrelated" not in wrapped.printed
     assert "warning[bad-index]" in unrelated.wait().printed and "unrelated" in unrelated.printed
 

@@ -23,7 +23,7 @@ JOBS = {
 
 @pytest.mark.parametrize("name", JOBS)
 def test_legal_program_is_silent(job, name):
-    job.python(PROGRAM, 3, *JOBS[name].split()).wait().assert_healthy()
+    job.forked(PROGRAM, 3, *JOBS[name].split()).wait().assert_healthy()
     assert job.stdout.count("DONE") == len(JOBS[name].split())
     assert [rank["calls"] > 0 for rank in job.report()["ranks"]] == [True] * 3
 
@@ -32,11 +32,11 @@ def test_legal_program_is_silent(job, name):
     "name", ["one_rank_finishes_early", "listener_outlives_its_senders", "survivors_make_a_smaller_world"]
 )
 def test_a_rank_may_finish_early(job, name):
-    job.python(PROGRAM, 3, name).wait().assert_healthy()
+    job.forked(PROGRAM, 3, name).wait().assert_healthy()
 
 
 def test_survivors_may_catch_the_loss_and_go_on(job):
-    job.python(PROGRAM, 3, "survivors_go_on").wait()
+    job.forked(PROGRAM, 3, "survivors_go_on").wait()
     assert job.statuses == [0, 0, -signal.SIGKILL]
     assert "libguard" not in job.stderr and job.report()["findings"] == []
 
@@ -66,7 +66,7 @@ def test_torchrun_restarts_are_separate_runs(job):
 
 def test_two_jobs_at_once_do_not_mix(job):
     for size in (3, 5):
-        job.ranks(2, PROGRAM, 2, "one_of_two_jobs", SIZE=size)
+        job.forked_ranks(2, PROGRAM, 2, "one_of_two_jobs", SIZE=size)
     job.wait().assert_healthy()
     reports = [json.loads(guard("report", "--json", run).stdout) for run in job.runs.glob("run-*")]
     pids = [process.pid for process in job.processes]

@@ -33,7 +33,7 @@ FAULTS = [
 
 @pytest.mark.parametrize(("name", "culprits", "shows"), FAULTS, ids=[fault[0] for fault in FAULTS])
 def test_mismatch_is_stopped_and_named(job, name, culprits, shows):
-    job.python(PROGRAM, 3, name).wait()
+    job.forked(PROGRAM, 3, name).wait()
     assert set(job.statuses) == {1}, "a negative status is Gloo aborting on a call that should not have run"
     assert (job.finding["check"], job.finding["culprits"]) == ("collective-mismatch", culprits)
     for text in [*shows, line_of(PROGRAM, name)]:
@@ -47,7 +47,7 @@ def test_healthy_twins_are_silent(job):
 
 
 def test_different_callers_of_one_line_are_different_places(job):
-    job.python(PROGRAM, 3, "extra_turn").wait()
+    job.forked(PROGRAM, 3, "extra_turn").wait()
     assert job.finding["culprits"] == [1]
     assert (
         f"{line_of(PROGRAM, 'in the loop')} in extra_turn reached 4 times by rank 1, 3 times by ranks 0,2" in job.prose
@@ -67,17 +67,17 @@ def test_different_callers_of_one_line_are_different_places(job):
     ],
 )
 def test_the_cause_behind_a_stray_barrier_is_named(job, name, check, shows):
-    job.python(PROGRAM, 3, name).wait()
+    job.forked(PROGRAM, 3, name).wait()
     assert (job.finding["check"], job.finding["culprits"]) == (check, [1])
     assert shows in job.prose
 
 
 def test_the_minority_is_blamed_even_if_it_came_first(job):
-    assert job.python(PROGRAM, 3, "odd_rank_first").wait().finding["culprits"] == [0]
+    assert job.forked(PROGRAM, 3, "odd_rank_first").wait().finding["culprits"] == [0]
 
 
 def test_a_caught_error_leaves_the_group_stopped_and_ends_the_waiting_peer(job):
-    job.ranks(2, PROGRAM, 2, "caught")
+    job.forked_ranks(2, PROGRAM, 2, "caught")
     assert job.processes[0].wait(120) == 1
     (job.directory / "go").touch()
     assert job.wait().stdout.count("CAUGHT libguard: error[collective-mismatch]") == 2
@@ -102,8 +102,8 @@ def test_an_unguarded_rank_is_not_observed_and_not_blamed(job):
 
 
 def test_a_mismatch_is_found_after_the_journal_wraps(job):
-    assert "all_reduce #5000" in job.python(PROGRAM, 2, "after_many_calls").wait().printed
+    assert "all_reduce #5000" in job.forked(PROGRAM, 2, "after_many_calls").wait().printed
 
 
 def test_a_mismatch_is_found_in_a_world_that_was_made_again(job):
-    assert "float32[2]" in job.python(PROGRAM, 2, "in_a_remade_world").wait().printed
+    assert "float32[2]" in job.forked(PROGRAM, 2, "in_a_remade_world").wait().printed

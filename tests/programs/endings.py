@@ -3,12 +3,16 @@
 import contextlib
 import ctypes
 import faulthandler
+import gc
 import os
 import signal
 import sys
 import time
 
 import torch
+
+# Spares the collections at exit a walk through all of torch.
+gc.freeze()
 
 
 def terminate():

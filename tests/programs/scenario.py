@@ -25,7 +25,8 @@ def fork_ranks(count):
         if children[-1] == 0:
             return rank
     print("STATUSES", json.dumps([os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in children]))
-    sys.exit(0)
+    sys.stdout.flush()
+    os._exit(0)  # Unloading torch is slow, and this process is not under test.
 
 
 def wait_until_told():
