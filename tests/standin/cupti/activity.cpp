@@ -1,0 +1,232 @@
+// The activity API. Records wait here until a flush hands them over in the client's buffers.
+#include "cupti/activity.h"
+
+#include <cupti_activity.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include "device/kernels.h"
+
+namespace standin {
+namespace {
+
+constexpr size_t kMostRecordBytes = 64 << 20;
+
+struct Activity {
+  std::set<CUpti_ActivityKind> enabled;
+  std::map<std::pair<CUpti_ActivityKind, CUpti_CallbackId>, bool> api_choices;
+  CUpti_BuffersCallbackRequestFunc request_buffer = nullptr;
+  CUpti_BuffersCallbackCompleteFunc complete_buffer = nullptr;
+  CUpti_TimestampCallbackFunc timestamp = nullptr;
+  std::vector<uint8_t> records;
+  size_t dropped = 0;
+};
+
+std::mutex activity_mutex;
+std::atomic<bool> ever_enabled = false;
+thread_local std::map<CUpti_ExternalCorrelationKind, std::vector<uint64_t>> external_ids;
+
+Activity& activity() {
+  static auto* state = new Activity;
+  return *state;
+}
+
+uint64_t wall_clock() {
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+uint64_t record_time() { return activity().timestamp == nullptr ? wall_clock() : activity().timestamp(); }
+
+template <class Record>
+void append(const Record& record) {
+  if (activity().records.size() > kMostRecordBytes) {
+    ++activity().dropped;
+    return;
+  }
+  const auto* bytes = reinterpret_cast<const uint8_t*>(&record);
+  activity().records.insert(activity().records.end(), bytes, bytes + sizeof record);
+}
+
+size_t size_of_record(const uint8_t* record) {
+  switch (reinterpret_cast<const CUpti_Activity*>(record)->kind) {
+    case CUPTI_ACTIVITY_KIND_KERNEL:
+    case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
+      return sizeof(CUpti_ActivityKernel10);
+    case CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION:
+      return sizeof(CUpti_ActivityExternalCorrelation);
+    default:
+      return sizeof(CUpti_ActivityAPI);
+  }
+}
+
+template <class Change>
+CUptiResult change_activity(const Change& change) {
+  const std::lock_guard lock(activity_mutex);
+  change(activity());
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult choose_api(CUpti_ActivityKind kind, CUpti_CallbackId id, bool enable) {
+  install_tracer();
+  ever_enabled = true;
+  return change_activity([&](Activity& state) { state.api_choices[{kind, id}] = enable; });
+}
+
+}  // namespace
+
+uint64_t activity_start() {
+  if (!ever_enabled) return 0;
+  const std::lock_guard lock(activity_mutex);
+  return record_time();
+}
+
+void record_call(const Call& call) {
+  if (call.start == 0 || call.nested) return;
+  const auto kind = call.api.domain == CUPTI_CB_DOMAIN_RUNTIME_API ? CUPTI_ACTIVITY_KIND_RUNTIME
+                                                                   : CUPTI_ACTIVITY_KIND_DRIVER;
+  const std::lock_guard lock(activity_mutex);
+  const auto choice = activity().api_choices.find({kind, call.api.id});
+  if (!(choice == activity().api_choices.end() ? activity().enabled.contains(kind) : choice->second)) return;
+  for (const auto& [external_kind, ids] : external_ids) {
+    if (ids.empty() || !activity().enabled.contains(CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION)) continue;
+    append(CUpti_ActivityExternalCorrelation{CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION, external_kind,
+                                             ids.back(), call.correlation});
+  }
+  append(CUpti_ActivityAPI{kind, call.api.id, call.start, record_time(), static_cast<uint32_t>(getpid()),
+                           static_cast<uint32_t>(gettid()), call.correlation,
+                           static_cast<uint32_t>(call.result)});
+}
+
+void record_kernel(const KernelRun& run) {
+  if (run.start == 0) return;
+  const std::lock_guard lock(activity_mutex);
+  CUpti_ActivityKernel10 record{};
+  record.kind = activity().enabled.contains(CUPTI_ACTIVITY_KIND_KERNEL)
+                    ? CUPTI_ACTIVITY_KIND_KERNEL
+                    : CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
+  if (!activity().enabled.contains(record.kind)) return;
+  record.start = run.start;
+  record.end = record.completed = record_time();
+  record.deviceId = run.device;
+  record.contextId = run.device + 1;
+  record.streamId = run.stream;
+  record.gridX = run.grid.x;
+  record.gridY = run.grid.y;
+  record.gridZ = run.grid.z;
+  record.blockX = run.block.x;
+  record.blockY = run.block.y;
+  record.blockZ = run.block.z;
+  record.registersPerThread = 32;
+  record.correlationId = run.correlation;
+  record.name = run.kernel->name;
+  append(record);
+}
+
+void reset_activity() {
+  ever_enabled = false;
+  change_activity([](Activity& state) { state = {}; });
+}
+
+extern "C" {
+
+CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request,
+                                           CUpti_BuffersCallbackCompleteFunc complete) {
+  if (request == nullptr || complete == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
+  return change_activity([&](Activity& state) {
+    state.request_buffer = request;
+    state.complete_buffer = complete;
+  });
+}
+
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
+  install_tracer();
+  ever_enabled = true;
+  return change_activity([&](Activity& state) { state.enabled.insert(kind); });
+}
+
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
+  return change_activity([&](Activity& state) {
+    state.enabled.erase(kind);
+    std::erase_if(state.api_choices, [&](const auto& choice) { return choice.first.first == kind; });
+  });
+}
+
+CUptiResult cuptiActivityEnableRuntimeApi(CUpti_CallbackId id, uint8_t enable) {
+  return choose_api(CUPTI_ACTIVITY_KIND_RUNTIME, id, enable != 0);
+}
+CUptiResult cuptiActivityEnableDriverApi(CUpti_CallbackId id, uint8_t enable) {
+  return choose_api(CUPTI_ACTIVITY_KIND_DRIVER, id, enable != 0);
+}
+
+CUptiResult cuptiActivityFlushAll(uint32_t) {
+  std::unique_lock lock(activity_mutex);
+  const auto request = activity().request_buffer;
+  const auto complete = activity().complete_buffer;
+  if (request == nullptr) return CUPTI_ERROR_INVALID_OPERATION;
+  const std::vector<uint8_t> records = std::exchange(activity().records, {});
+  lock.unlock();
+  for (size_t start = 0; start < records.size();) {
+    uint8_t* buffer = nullptr;
+    size_t capacity = 0;
+    size_t most_records = 0;
+    request(&buffer, &capacity, &most_records);
+    if (buffer == nullptr) break;
+    size_t used = 0;
+    while (start + used < records.size() && used + size_of_record(&records[start + used]) <= capacity)
+      used += size_of_record(&records[start + used]);
+    std::memcpy(buffer, &records[start], used);
+    complete(nullptr, 0, buffer, capacity, used);
+    if (used == 0) break;
+    start += used;
+  }
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t used, CUpti_Activity** record) {
+  if (buffer == nullptr || record == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
+  auto* previous = reinterpret_cast<uint8_t*>(*record);
+  uint8_t* next = previous == nullptr ? buffer : previous + size_of_record(previous);
+  if (next >= buffer + used) return CUPTI_ERROR_MAX_LIMIT_REACHED;
+  *record = reinterpret_cast<CUpti_Activity*>(next);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* dropped) {
+  if (dropped == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
+  return change_activity([&](Activity& state) { *dropped = std::exchange(state.dropped, 0); });
+}
+
+CUptiResult cuptiActivityPushExternalCorrelationId(CUpti_ExternalCorrelationKind kind, uint64_t id) {
+  external_ids[kind].push_back(id);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityPopExternalCorrelationId(CUpti_ExternalCorrelationKind kind, uint64_t* id) {
+  std::vector<uint64_t>& ids = external_ids[kind];
+  if (ids.empty()) return CUPTI_ERROR_QUEUE_EMPTY;
+  if (id != nullptr) *id = ids.back();
+  ids.pop_back();
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc timestamp) {
+  if (timestamp == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
+  return change_activity([&](Activity& state) { state.timestamp = timestamp; });
+}
+
+CUptiResult cuptiGetTimestamp(uint64_t* timestamp) {
+  if (timestamp == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
+  *timestamp = wall_clock();
+  return CUPTI_SUCCESS;
+}
+
+// These tune buffers and records that are not modelled.
+CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute, size_t*, void*) { return CUPTI_SUCCESS; }
+CUptiResult cuptiActivityEnableCudaEventDeviceTimestamps(uint8_t) { return CUPTI_SUCCESS; }
+
+}  // extern "C"
+}  // namespace standin
