@@ -27,13 +27,12 @@ def exports_of(soname: str, nvidia: Path, nm: str) -> list[str]:
 
 def entry_points(names: list[str], nvidia: Path) -> str:
     """The table behind cuGetProcAddress. A function's n-th typedef gives the release that brought its `_v<n>`."""
+    header = (nvidia / "cu13/include/cudaTypedefs.h").read_text()
     releases: dict[str, set[int]] = {}
-    for base, release in re.findall(r"\*PFN_(cu\w+?)_v(\d{4,})", (nvidia / "cu13/include/cudaTypedefs.h").read_text()):
-        releases.setdefault(base, set()).add(int(release))
-    for base, release in re.findall(r"\*PFN_(cu\w+?)_v(7000)_pt", (nvidia / "cu13/include/cudaTypedefs.h").read_text()):
+    for base, release, twin in re.findall(r"\*PFN_(cu\w+?)_v(\d{4,})(_pt)?", header):
         # The per-thread twins of older functions all date from 7.0, which is no new version of them.
-        if min(releases[base]) < int(release):
-            releases[base].discard(int(release))
+        if not (twin and release == "7000"):
+            releases.setdefault(base, set()).add(int(release))
     rows = []
     for base, found in sorted(releases.items()):
         for number, since in enumerate(sorted(found), 1):
@@ -41,7 +40,8 @@ def entry_points(names: list[str], nvidia: Path) -> str:
             if name in names:
                 twin = next((name + suffix for suffix in ("_ptsz", "_ptds") if name + suffix in names), name)
                 rows.append(f'{{"{base}", {since}, {name}, {twin}}},\n')
-    return f'#include "driver/entry_points.h"\nconst standin::EntryPoint standin::kEntryPoints[] = {{\n{"".join(rows)}{{}}}};\n'
+    table = f"const standin::EntryPoint standin::kEntryPoints[] = {{\n{''.join(rows)}{{}}}};\n"
+    return '#include "driver/entry_points.h"\n' + table
 
 
 def callback_names(nvidia: Path) -> str:

@@ -1,4 +1,4 @@
-// The activity API. Records wait here until a flush hands them over in the client's buffers.
+// The activity API. The client gets a buffer back when it is full, or at a flush.
 #include "cupti/activity.h"
 
 #include <cupti_activity.h>
@@ -15,7 +15,11 @@
 namespace standin {
 namespace {
 
-constexpr size_t kMostRecordBytes = 64 << 20;
+struct Buffer {
+  uint8_t* bytes = nullptr;
+  size_t capacity = 0;
+  size_t used = 0;
+};
 
 struct Activity {
   std::set<CUpti_ActivityKind> enabled;
@@ -23,11 +27,12 @@ struct Activity {
   CUpti_BuffersCallbackRequestFunc request_buffer = nullptr;
   CUpti_BuffersCallbackCompleteFunc complete_buffer = nullptr;
   CUpti_TimestampCallbackFunc timestamp = nullptr;
-  std::vector<uint8_t> records;
+  Buffer buffer;
   size_t dropped = 0;
 };
 
-std::mutex activity_mutex;
+// Recursive, because the client's buffer callbacks call CUPTI.
+std::recursive_mutex activity_mutex;
 std::atomic<bool> ever_enabled = false;
 thread_local std::map<CUpti_ExternalCorrelationKind, std::vector<uint64_t>> external_ids;
 
@@ -41,14 +46,28 @@ uint64_t wall_clock() {
 }
 uint64_t record_time() { return activity().timestamp == nullptr ? wall_clock() : activity().timestamp(); }
 
+void return_buffer() {
+  const Buffer buffer = std::exchange(activity().buffer, {});
+  if (buffer.bytes != nullptr)
+    activity().complete_buffer(nullptr, 0, buffer.bytes, buffer.capacity, buffer.used);
+}
+
+// Kineto does not flush unless it has been asked for a buffer, so the request cannot wait for the flush.
 template <class Record>
 void append(const Record& record) {
-  if (activity().records.size() > kMostRecordBytes) {
+  Buffer& buffer = activity().buffer;
+  const auto fits = [&] { return buffer.bytes != nullptr && buffer.used + sizeof record <= buffer.capacity; };
+  if (!fits() && activity().request_buffer != nullptr) {
+    return_buffer();
+    size_t most_records = 0;
+    activity().request_buffer(&buffer.bytes, &buffer.capacity, &most_records);
+  }
+  if (!fits()) {
     ++activity().dropped;
     return;
   }
-  const auto* bytes = reinterpret_cast<const uint8_t*>(&record);
-  activity().records.insert(activity().records.end(), bytes, bytes + sizeof record);
+  std::memcpy(buffer.bytes + buffer.used, &record, sizeof record);
+  buffer.used += sizeof record;
 }
 
 size_t size_of_record(const uint8_t* record) {
@@ -163,26 +182,9 @@ CUptiResult cuptiActivityEnableDriverApi(CUpti_CallbackId id, uint8_t enable) {
 }
 
 CUptiResult cuptiActivityFlushAll(uint32_t) {
-  std::unique_lock lock(activity_mutex);
-  const auto request = activity().request_buffer;
-  const auto complete = activity().complete_buffer;
-  if (request == nullptr) return CUPTI_ERROR_INVALID_OPERATION;
-  const std::vector<uint8_t> records = std::exchange(activity().records, {});
-  lock.unlock();
-  for (size_t start = 0; start < records.size();) {
-    uint8_t* buffer = nullptr;
-    size_t capacity = 0;
-    size_t most_records = 0;
-    request(&buffer, &capacity, &most_records);
-    if (buffer == nullptr) break;
-    size_t used = 0;
-    while (start + used < records.size() && used + size_of_record(&records[start + used]) <= capacity)
-      used += size_of_record(&records[start + used]);
-    std::memcpy(buffer, &records[start], used);
-    complete(nullptr, 0, buffer, capacity, used);
-    if (used == 0) break;
-    start += used;
-  }
+  const std::lock_guard lock(activity_mutex);
+  if (activity().complete_buffer == nullptr) return CUPTI_ERROR_INVALID_OPERATION;
+  return_buffer();
   return CUPTI_SUCCESS;
 }
 

@@ -2,6 +2,7 @@
 #include <cupti_result.h>
 #include <cupti_version.h>
 
+#include <cstring>
 #include <utility>
 
 #include "cupti/activity.h"
@@ -42,7 +43,7 @@ void report_call(Call& call, CUpti_ApiCallbackSite site) {
   CUcontext context = current_context();
   const CUpti_CallbackData data{
       .callbackSite = site,
-      .functionName = call.api.name,
+      .functionName = call.api.name + std::strspn(call.api.name, "_"),
       .functionParams = call.api.parameters,
       .functionReturnValue = &call.result,
       .symbolName = call.api.kernel == nullptr ? nullptr : call.api.kernel->name,

@@ -31,7 +31,7 @@ Handles& handles() {
 
 ncclResult_t query(ncclComm_t handle, int Communicator::*field, int* value) {
   const SharedCommunicator communicator = find_communicator(handle);
-  if (const ncclResult_t result = check_ready(communicator)) return result;
+  if (const ncclResult_t result = check_ready(handle)) return result;
   if (value == nullptr) return warn(ncclInvalidArgument, "the result argument is NULL");
   *value = (*communicator).*field;
   return ncclSuccess;
@@ -70,9 +70,10 @@ SharedCommunicator find_communicator(ncclComm_t handle) {
   return nullptr;
 }
 
-ncclResult_t check_ready(const SharedCommunicator& communicator) {
-  if (!communicator) return ncclInvalidArgument;
-  const ncclResult_t state = communicator->state;
+ncclResult_t check_ready(ncclComm_t handle) {
+  ncclResult_t state = ncclSuccess;
+  if (!find_communicator(handle)) return ncclInvalidArgument;
+  if (const ncclResult_t result = ncclCommGetAsyncError(handle, &state)) return result;
   if (state != ncclInProgress) return state;
   return warn(ncclInvalidArgument,
               "Attempt to use communicator before the previous operation returned ncclSuccess");
@@ -143,7 +144,7 @@ NCCL_API(ncclResult_t, ncclCommCuDevice, ncclComm_t handle, int* device) {
 
 NCCL_API(ncclResult_t, ncclCommRegister, ncclComm_t handle, void* buffer, size_t, void** registration) {
   NCCL_CALL;
-  if (const ncclResult_t result = check_ready(find_communicator(handle))) return result;
+  if (const ncclResult_t result = check_ready(handle)) return result;
   *registration = buffer;
   return ncclSuccess;
 }
@@ -170,7 +171,7 @@ NCCL_API(ncclResult_t, ncclCommFinalize, ncclComm_t handle) {
   NCCL_CALL;
   if (handle == nullptr) return ncclSuccess;
   const SharedCommunicator communicator = find_communicator(handle);
-  if (const ncclResult_t result = check_ready(communicator)) return reject(result);
+  if (const ncclResult_t result = check_ready(handle)) return reject(result);
   if (std::exchange(communicator->finalized, true)) return reject(ncclInvalidArgument);
   return add_to_group(Job{communicator, [communicator] { return drain(*communicator); }});
 }
@@ -179,7 +180,7 @@ NCCL_API(ncclResult_t, ncclCommDestroy, ncclComm_t handle) {
   NCCL_CALL;
   if (handle == nullptr) return ncclSuccess;
   const SharedCommunicator communicator = find_communicator(handle);
-  if (const ncclResult_t result = check_ready(communicator)) return result;
+  if (const ncclResult_t result = check_ready(handle)) return result;
   drain(*communicator);
   close_handle(handle);
   return ncclSuccess;

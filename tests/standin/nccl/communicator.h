@@ -49,7 +49,8 @@ ncclComm_t open_handle(const SharedCommunicator& communicator);
 void close_handle(ncclComm_t handle);
 // Null, after a warning, unless the handle is open.
 SharedCommunicator find_communicator(ncclComm_t handle);
-ncclResult_t check_ready(const SharedCommunicator& communicator);
+// Calls ncclCommGetAsyncError through the PLT, as the real library does in nearly every call.
+ncclResult_t check_ready(ncclComm_t handle);
 
 // Sets the text of ncclGetLastError.
 ncclResult_t warn(ncclResult_t result, const std::string& text);

@@ -107,12 +107,12 @@ ncclResult_t split(const Communicator& parent, uint64_t round, const Card& own,
   return finish_child(parent, child, handle);
 }
 
-ncclResult_t prepare_child(const SharedCommunicator& parent, Communicator& child, ncclComm_t* handle,
+ncclResult_t prepare_child(ncclComm_t parent, Communicator& child, ncclComm_t* handle,
                            const ncclConfig_t* config) {
   if (const ncclResult_t result = check_ready(parent)) return result;
   if (handle == nullptr) return warn(ncclInvalidArgument, "newcomm argument is NULL");
   *handle = nullptr;
-  child.blocking = parent->blocking;
+  child.blocking = find_communicator(parent)->blocking;
   return configure(child, config);
 }
 
@@ -172,7 +172,7 @@ NCCL_API(ncclResult_t, ncclCommSplit, ncclComm_t parent_handle, int color, int k
   NCCL_CALL;
   const SharedCommunicator parent = find_communicator(parent_handle);
   auto child = std::make_shared<Communicator>();
-  if (const ncclResult_t result = prepare_child(parent, *child, handle, config)) return reject(result);
+  if (const ncclResult_t result = prepare_child(parent_handle, *child, handle, config)) return reject(result);
   ++parent->splits;
   const uint64_t round = hash_bytes(&parent->splits, sizeof parent->splits, parent->key);
   return add_to_group(Job{parent, [=] { return split(*parent, round, {0, color, key}, child, handle); }});
@@ -183,7 +183,7 @@ NCCL_API(ncclResult_t, ncclCommShrink, ncclComm_t parent_handle, int* excluded, 
   NCCL_CALL;
   const SharedCommunicator parent = find_communicator(parent_handle);
   auto child = std::make_shared<Communicator>();
-  if (const ncclResult_t result = prepare_child(parent, *child, handle, config)) return reject(result);
+  if (const ncclResult_t result = prepare_child(parent_handle, *child, handle, config)) return reject(result);
   if (excluded == nullptr || count <= 0)
     return reject(warn(ncclInvalidArgument, "CommShrink : no ranks to exclude"));
   // The real library also sorts the caller's list.

@@ -103,7 +103,7 @@ ncclResult_t run_group(const Group& group) {
   }
   if (context != nullptr) set_current_context(context);
   for (const SharedCommunicator& communicator : group.communicators()) {
-    if (communicator->state == ncclInProgress) communicator->state = result;
+    if (!communicator->blocking || communicator->state == ncclInProgress) communicator->state = result;
   }
   return result;
 }

@@ -11,9 +11,8 @@ int first_scalar_handle(const Communicator& communicator) {
   return ncclNumOps + 4096 * (communicator.rank + 1);
 }
 
-ncclResult_t validate(const SharedCommunicator& communicator, Operation& operation) {
-  if (const ncclResult_t result = check_ready(communicator)) return result;
-  if (communicator->revoked) return warn(ncclInvalidUsage, "communicator was revoked");
+ncclResult_t validate(ncclComm_t handle, const SharedCommunicator& communicator, Operation& operation) {
+  if (const ncclResult_t result = check_ready(handle)) return result;
   if (operation.root < 0 || operation.root >= communicator->size) {
     return warn(ncclInvalidArgument, "invalid root " + std::to_string(operation.root) +
                                          " (root should be in the 0.." + std::to_string(communicator->size) +
@@ -22,7 +21,7 @@ ncclResult_t validate(const SharedCommunicator& communicator, Operation& operati
   if (operation.type >= ncclNumTypes)
     return warn(ncclInvalidArgument, "invalid type " + std::to_string(operation.type));
   if (operation.reduces() && operation.type >= ncclFloat8e4m3)
-    return warn(ncclInvalidArgument, "FP8 reduction support begins with sm90 capable devices.");
+    return warn(ncclInvalidArgument, "the stand-in reduces no 8-bit floats");
   if (operation.reduction < ncclNumOps) return ncclSuccess;
   const auto scalar = communicator->scalars.find(operation.reduction);
   if (scalar == communicator->scalars.end())
@@ -39,10 +38,14 @@ ncclResult_t validate(const SharedCommunicator& communicator, Operation& operati
 
 ncclResult_t issue(ncclComm_t handle, Operation operation) {
   const SharedCommunicator communicator = find_communicator(handle);
-  if (const ncclResult_t result = validate(communicator, operation)) return reject(result);
+  if (!communicator) return reject(ncclInvalidArgument);
+  if (communicator->revoked) return reject(warn(ncclInvalidUsage, "communicator was revoked"));
+  if (const ncclResult_t result = validate(handle, communicator, operation)) {
+    if (!communicator->blocking) communicator->state = result;
+    return reject(result);
+  }
   ncclResult_t result = add_to_group(communicator, operation);
-  // Through the PLT, as in the real library.
-  if (result == ncclInProgress) ncclCommGetAsyncError(handle, &result);
+  if (!communicator->blocking) ncclCommGetAsyncError(handle, &result);
   return result;
 }
 
@@ -118,7 +121,7 @@ NCCL_API(ncclResult_t, ncclRedOpCreatePreMulSum, ncclRedOp_t* reduction, void* v
          ncclScalarResidence_t residence, ncclComm_t handle) {
   NCCL_CALL;
   const SharedCommunicator communicator = find_communicator(handle);
-  if (const ncclResult_t result = check_ready(communicator)) return result;
+  if (const ncclResult_t result = check_ready(handle)) return result;
   if (reduction == nullptr || value == nullptr || type >= ncclNumTypes) return ncclInvalidArgument;
   Scalar scalar{type, residence == ncclScalarDevice ? value : nullptr};
   if (residence == ncclScalarHostImmediate) std::memcpy(scalar.immediate.data(), value, width_of(type));

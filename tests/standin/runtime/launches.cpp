@@ -113,32 +113,32 @@ cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared_b
 
 }  // extern "C"
 
-#define LAUNCH(name, traced_as, twin, form, Handle, find)                                             \
-  RUNTIME_ENTRY(                                                                                      \
-      name, traced_as, twin, context, find(function),                                                 \
-      (Handle function, dim3 grid, dim3 block, void** arguments, size_t shared, cudaStream_t stream), \
-      (function, grid, block, arguments, shared, stream),                                             \
-      start(find(function), {Launch::Form::form, grid, block, shared, stream, arguments}, twin))
+#define LAUNCH(name, traced_as, twin, form)                                                                \
+  RUNTIME_ENTRY(                                                                                           \
+      name, traced_as, twin, context, find_kernel(function),                                               \
+      (const void* function, dim3 grid, dim3 block, void** arguments, size_t shared, cudaStream_t stream), \
+      (function, grid, block, arguments, shared, stream),                                                  \
+      start(find_kernel(function), {Launch::Form::form, grid, block, shared, stream, arguments}, twin))
 #define LAUNCH_EXTENDED(name, twin)                                                         \
   RUNTIME_ENTRY(name, name##_v11060, twin, context, find_kernel(function),                  \
                 (const cudaLaunchConfig_t* config, const void* function, void** arguments), \
                 (config, function, arguments), start_extended(config, function, arguments, twin))
 
-LAUNCH(cudaLaunchKernel, cudaLaunchKernel_v7000, false, plain, const void*, find_kernel)
-LAUNCH(cudaLaunchKernel_ptsz, cudaLaunchKernel_ptsz_v7000, true, plain, const void*, find_kernel)
-LAUNCH(cudaLaunchCooperativeKernel, cudaLaunchCooperativeKernel_v9000, false, cooperative, const void*,
-       find_kernel)
-LAUNCH(cudaLaunchCooperativeKernel_ptsz, cudaLaunchCooperativeKernel_ptsz_v9000, true, cooperative,
-       const void*, find_kernel)
+LAUNCH(cudaLaunchKernel, cudaLaunchKernel_v7000, false, plain)
+LAUNCH(cudaLaunchKernel_ptsz, cudaLaunchKernel_ptsz_v7000, true, plain)
+LAUNCH(cudaLaunchCooperativeKernel, cudaLaunchCooperativeKernel_v9000, false, cooperative)
+LAUNCH(cudaLaunchCooperativeKernel_ptsz, cudaLaunchCooperativeKernel_ptsz_v9000, true, cooperative)
 LAUNCH_EXTENDED(cudaLaunchKernelExC, false)
 LAUNCH_EXTENDED(cudaLaunchKernelExC_ptsz, true)
 #if STANDIN_MAJOR >= 13
-LAUNCH(__cudaLaunchKernel, cudaLaunchKernel_v7000, false, plain, cudaKernel_t, Kernel::from_kernel_handle)
-LAUNCH(__cudaLaunchKernel_ptsz, cudaLaunchKernel_ptsz_v7000, true, plain, cudaKernel_t,
-       Kernel::from_kernel_handle)
-RUNTIME_ENTRY(__cudaGetKernel, cudaGetKernel_v12000, false, nothing, nullptr,
-              (cudaKernel_t * handle, const void* function), (handle, function),
-              kernel_handle(handle, function))
+// The real ones jump straight into cudaLaunchKernel, so CUPTI reports them as that.
+LAUNCH(__cudaLaunchKernel, cudaLaunchKernel_v7000, false, plain)
+LAUNCH(__cudaLaunchKernel_ptsz, cudaLaunchKernel_ptsz_v7000, true, plain)
+
+extern "C" cudaError_t __cudaGetKernel(cudaKernel_t* handle, const void* function) {
+  const Call call({STANDIN_SONAME, __func__, __builtin_return_address(0)});
+  return kernel_handle(handle, function);
+}
 #endif
 
 RUNTIME(cudaGetKernel, v12000, driver, (cudaKernel_t * handle, const void* function), (handle, function),

@@ -36,7 +36,7 @@ def library(soname: str) -> ctypes.CDLL:
 @functools.cache
 def load() -> None:
     """Loads the stand-ins, so that the loader finds them by soname, and keeps the real libraries out."""
-    for soname in SONAMES:
+    for soname in ("libstandin_device.so", *SONAMES):
         library(soname)
     open_library = ctypes.CDLL.__init__
 

@@ -1,0 +1,51 @@
+"""The stand-ins for CUDA, NCCL and CUPTI are as strict as they claim. libguard takes no part in these tests."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import ROOT
+
+SOURCE = ROOT / "tests" / "standin"
+LIBRARIES = Path(os.environ.get("STANDIN_LIB", ROOT / "build-standin" / "lib"))
+VARIABLES = {"PYTHONPATH": SOURCE / "site", "STANDIN_LIB": LIBRARIES, "CUDA_VISIBLE_DEVICES": "0,1,2,3"}
+SCENARIOS = [
+    (program, name)
+    for program in ("over_cuda.py", "over_nccl.py", "over_cupti.py")
+    for name in re.findall(r"^def ([a-z]\w+)\(\):", (SOURCE / "scenarios" / program).read_text(), re.M)
+]
+
+pytestmark = pytest.mark.skipif(not LIBRARIES.is_dir(), reason="the stand-ins are not built")
+
+
+def run(job, program, *arguments):
+    job.start(sys.executable, SOURCE / "scenarios" / program, *arguments, guarded=False, **VARIABLES).wait()
+    assert job.statuses == [0] and job.stdout == "passed\n", job.stderr
+    return job
+
+
+@pytest.mark.parametrize(("program", "scenario"), SCENARIOS)
+def test_without_pytorch(job, program, scenario):
+    run(job, program, scenario)
+
+
+def test_with_pytorch(job):
+    kernels = re.findall(r"^\S+: (\w+): block: .* Assertion `.*` failed\.$", run(job, "over_pytorch.py").stderr, re.M)
+    assert kernels == [
+        "nll_loss_forward_reduce_cuda_kernel_1d",
+        "nll_loss_forward_reduce_cuda_kernel_2d",
+        "nll_loss_forward_no_reduce_cuda_kernel",
+        "nll_loss2d_forward_kernel",
+        "nll_loss2d_forward_no_reduce_kernel",
+        "indexSelectSmallIndex",
+        "vectorized_gather_kernel",
+    ]
+
+
+def test_only_nccl_reenters_a_preloaded_library():
+    listing = subprocess.run(["objdump", "-R", *LIBRARIES.glob("*.so*")], capture_output=True, text=True, check=True)
+    interposable = set(re.findall(r" (_*cu\w+|p?nccl\w+)", listing.stdout))
+    assert interposable == {"ncclBroadcast", "ncclCommGetAsyncError", "ncclGetUniqueId"}
