@@ -67,7 +67,7 @@ void reduce_into(std::byte* output, const std::vector<const std::byte*>& inputs,
       const auto at = [&](size_t rank) {
         return static_cast<Wide>(reinterpret_cast<const Stored*>(inputs[rank])[index]);
       };
-      Wide total = at(0);
+      Wide total = at(0);  // NOLINT(bugprone-signed-char-misuse): int8 is a number here.
       for (size_t rank = 1; rank < inputs.size(); ++rank) total = combine(total, at(rank));
       if (operation.reduction == ncclAvg)
         total = static_cast<Ordered>(total) / static_cast<Ordered>(inputs.size());
