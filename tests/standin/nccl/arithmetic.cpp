@@ -46,6 +46,7 @@ void scale(std::span<std::byte> values, const Scalar& factor) {
   const std::byte* bytes =
       factor.on_device == nullptr ? factor.immediate.data() : reach(factor.on_device, width_of(factor.type));
   with_types(factor.type, [&]<class Stored, class Wide>(Stored, Wide) {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): int8 is a number here.
     const auto by = static_cast<Wide>(*reinterpret_cast<const Stored*>(bytes));
     for (Stored& value :
          std::span(reinterpret_cast<Stored*>(values.data()), values.size() / sizeof(Stored))) {
@@ -67,7 +68,7 @@ void reduce_into(std::byte* output, const std::vector<const std::byte*>& inputs,
       const auto at = [&](size_t rank) {
         return static_cast<Wide>(reinterpret_cast<const Stored*>(inputs[rank])[index]);
       };
-      Wide total = at(0);  // NOLINT(bugprone-signed-char-misuse): int8 is a number here.
+      Wide total = at(0);
       for (size_t rank = 1; rank < inputs.size(); ++rank) total = combine(total, at(rank));
       if (operation.reduction == ncclAvg)
         total = static_cast<Ordered>(total) / static_cast<Ordered>(inputs.size());
