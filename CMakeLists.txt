@@ -51,14 +51,15 @@ guard_layer(process guard_journal ${CMAKE_DL_LIBS} Threads::Threads)
 target_include_directories(guard_process SYSTEM PRIVATE ${LIBUNWIND_INCLUDE_DIR})
 
 guard_layer(monitor guard_report guard_process)
+guard_layer(cupti guard_monitor)
 
 file(GLOB hook_sources CONFIGURE_DEPENDS src/interpose/*.cpp)
 add_library(guard_preload SHARED ${hook_sources})
 set_target_properties(guard_preload PROPERTIES OUTPUT_NAME guard)
-target_link_libraries(guard_preload PRIVATE guard_monitor)
+target_link_libraries(guard_preload PRIVATE guard_cupti)
 # Its own libstdc++ keeps a conda environment's older one from breaking it, or being displaced by the system's.
 target_link_options(guard_preload PRIVATE -static-libstdc++
-  LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/interpose/exports.map,--gc-sections,--as-needed,-z,now,-z,defs)
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/interpose/exports.map,--exclude-libs,ALL,--gc-sections,--as-needed,-z,now,-z,defs)
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/report/command/*.cpp)
 add_executable(guard ${command_sources})

@@ -35,28 +35,36 @@ bool had_failed_before(const Call& call, const Call& later) {
   return call.state == CallState::kFailed && call.ended < later.issued;
 }
 
-Payload payload_of(const Call& call) { return {call.tensor.numel, call.tensor.dtype}; }
+// A C program moves raw bytes as ncclChar, which is signed.
+Payload payload_of(const Call& call) {
+  const bool is_char =
+      call.backend == Backend::kNccl && call.tensor.dtype == kInt8 && call.reduction == kNoReduction;
+  return {call.tensor.numel, is_char ? uint8_t{kUint8} : call.tensor.dtype};
+}
 
 }  // namespace
 
 Difference compare_exchange(const Side& sender, const Side& receiver) {
   if (sender.splits.empty() || receiver.splits.size() != sender.splits.size()) return Difference::kNone;
   const size_t size = sender.splits.size() / 2;
-  const Difference difference =
-      compare_payloads({sender.splits[receiver.rank], sender.call.tensor.dtype},
-                       {receiver.splits[size + sender.rank], receiver.call.tensor.dtype}, false, Fit::kExact);
+  const Difference difference = compare_payloads(
+      {sender.splits[receiver.rank], payload_of(sender.call).dtype},
+      {receiver.splits[size + sender.rank], payload_of(receiver.call).dtype}, false, Fit::kExact);
   return difference == Difference::kSize ? Difference::kSplits : difference;
 }
 
 Difference compare_calls(const Side& a, const Side& b) {
+  if (is_set_up(a.call.op) || (a.call.batch != 0 && a.call.batch == b.call.batch)) return Difference::kNone;
   if (had_failed_before(a.call, b.call) || had_failed_before(b.call, a.call)) return Difference::kNone;
   if (is_transfer(a.call.op) && is_transfer(b.call.op)) {
     const bool a_sends = a.call.op == Op::kSend;
     return compare_payloads(payload_of(a_sends ? a.call : b.call), payload_of(a_sends ? b.call : a.call),
-                            false, Fit::kBufferMayBeLonger);
+                            false, a.call.backend == Backend::kGloo ? Fit::kBufferMayBeLonger : Fit::kExact);
   }
   if (a.call.op != b.call.op) return Difference::kOperation;
-  if (a.call.peer != b.call.peer) return Difference::kRoot;
+  // On NCCL, an all_gather or reduce_scatter has a root only if its parts differ in size.
+  const bool has_parts = a.call.op == Op::kAllGather || a.call.op == Op::kReduceScatter;
+  if (a.call.peer != b.call.peer) return has_parts ? Difference::kSize : Difference::kRoot;
   if (a.call.tensor.present == 0 || b.call.tensor.present == 0) return Difference::kNone;
   if (a.call.op == Op::kAllToAll) {
     const Difference forward = compare_exchange(a, b);

@@ -7,6 +7,7 @@
 #include <bit>
 #include <cmath>
 
+#include "checks/device_error.h"
 #include "checks/endings.h"
 #include "checks/places.h"
 #include "checks/words.h"
@@ -209,7 +210,17 @@ bool ended_of(const Process& process, const Fault& fault, const Process& failed)
   });
 }
 
+Lines late_sighting_lines(const Process& process, const Fault& fault) {
+  const bool was_seen = process.device_error && process.device_error->sticky != 0;
+  const Stack stack = process.stack(was_seen ? process.device_error->stack : process.ending.exception_stack);
+  Lines lines = {{}, {"  This set off a device-side assert, after which the GPU cannot be used."}};
+  if (!stack.empty() && stack != process.stack(fault.stack))
+    lines.push_back({fmt::format("  PyTorch notices it only later, at {}.", place_text(process, stack))});
+  return lines;
+}
+
 const Process* failed_process(const Job& job, const Process& process) {
+  if (has_device_fault(process)) return &process;
   if (has_failed(process) &&
       !(process.identity.role == Role::kHelper && process.ending.kind == EndKind::kSignal)) {
     return &process;
@@ -242,7 +253,12 @@ Finding describe_fault(const Process& process, const Fault& fault, const Process
   finding.lines.emplace_back();
   append(finding.lines, place_lines(process, stack));
 
-  if (ended_at(failed) != 0 && !ended_of(process, fault, failed)) {
+  if (fault.found_by == FoundBy::kGuard && fault.rule != FaultRule::kOutputBuffer)
+    append(finding.lines, {{}, {"  The kernel was not launched, so the GPU can still be used."}});
+  if (fault.found_by == FoundBy::kDevice) {
+    append(finding.lines, late_sighting_lines(process, fault));
+    add_consequences(finding, process);
+  } else if (ended_at(failed) != 0 && !ended_of(process, fault, failed)) {
     const Nanos delay = ended_at(failed) - fault.time;
     const bool went_on = process.counters.backward_passes > fault.backward_passes || delay > 10 * kSecond;
     if (went_on || failed.ending.exception_time != 0) finding.severity = Severity::kWarning;
@@ -262,23 +278,7 @@ std::vector<Finding> check_bad_arguments(const Job& job) {
     const Process* failed = process.fault ? failed_process(job, process) : nullptr;
     if (failed != nullptr) findings.push_back(describe_fault(process, *process.fault, *failed));
   }
-  std::ranges::stable_sort(findings, {}, &Finding::time);
-  // Ranks that fail at one line have one cause. The first stands for them all.
-  std::vector<Finding> merged;
-  for (const Finding& finding : findings) {
-    const auto same = std::ranges::find(merged, finding.key, &Finding::key);
-    if (same == merged.end()) {
-      merged.push_back(finding);
-    } else if (std::ranges::count(same->culprits, finding.culprits.front()) == 0) {
-      same->culprits.push_back(finding.culprits.front());
-    }
-  }
-  for (Finding& finding : merged) {
-    std::ranges::sort(finding.culprits);
-    if (finding.culprits.size() > 1)
-      finding.lines.front().text += fmt::format(" ({} failed here)", ranks_text(finding.culprits));
-  }
-  return merged;
+  return merge_alike(std::move(findings));
 }
 
 }  // namespace guard

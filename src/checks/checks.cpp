@@ -4,6 +4,8 @@
 
 #include "checks/bad_argument.h"
 #include "checks/deadlock.h"
+#include "checks/device_error.h"
+#include "checks/endings.h"
 #include "checks/mismatch.h"
 #include "checks/rank_lost.h"
 #include "checks/stall.h"
@@ -53,7 +55,15 @@ std::vector<Finding> run_checks(const Job& job) {
   const auto timeout = mismatches.empty() && !has_verdict ? check_timeout(roster) : std::nullopt;
   if (auto deadlock = check_deadlock(roster, waits); deadlock && mismatches.empty())
     findings.push_back(*deadlock);
-  if (auto lost = check_rank_lost(roster, waits)) add_rank_lost(findings, std::move(*lost));
+  auto lost = check_rank_lost(roster, waits);
+  const auto is_lost_to_nccl = [&](const Process& process) {
+    return process.device_error && std::ranges::count(lost->culprits, process.rank()) != 0 &&
+           ended_at(process) - process.device_error->time < 5 * kSecond;
+  };
+  const bool has_cause = std::ranges::any_of(findings, is_error) ||
+                         (lost && std::ranges::none_of(job.processes, is_lost_to_nccl));
+  for (Finding& finding : check_device_errors(job, has_cause)) findings.push_back(std::move(finding));
+  if (lost) add_rank_lost(findings, std::move(*lost));
   if (std::ranges::none_of(findings, is_error)) {
     if (auto stall = timeout ? timeout : check_stall(roster, waits)) findings.push_back(std::move(*stall));
   }

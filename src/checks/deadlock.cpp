@@ -6,6 +6,7 @@
 #include <set>
 
 #include "checks/places.h"
+#include "checks/stream_order.h"
 #include "checks/threads.h"
 #include "checks/words.h"
 #include "journal/dtype.h"
@@ -32,18 +33,20 @@ bool is_at_rest(const Process& process, const std::vector<Wait>& waits, Nanos no
 
 bool can_be_met(const Need& need, const Stuck& stuck) {
   const auto moves = [&](const Process* process) { return !stuck.contains(process); };
-  if (need.is_met()) return true;
+  if (need.is_met() || need.is_unproven) return true;
+  if (need.is_closed) return false;
   return need.any_may_suffice ? !need.unobserved.empty() || std::ranges::any_of(need.processes, moves)
                               : std::ranges::all_of(need.processes, moves);
 }
 
-// A pending collective counts even if no thread waits for it: its future's callback can make new calls.
+// A pending Gloo collective counts even if no thread waits for it: its future's callback can make new calls.
 std::vector<Need> ways_forward(const Roster& roster, const Process& process, const std::vector<Wait>& waits) {
   std::vector<Need> needs;
   for (const Wait& wait : waits) {
     if (wait.process == &process) needs.push_back(wait.need);
   }
   for (const Call& call : process.calls) {
+    if (call.backend == Backend::kNccl) continue;
     if (call.state == CallState::kUntracked && !is_transfer(call.op)) needs.emplace_back();
     if (call.state == CallState::kPending && !is_transfer(call.op))
       needs.push_back(need_of(roster, process, call));
@@ -59,6 +62,14 @@ Stuck find_stuck(const Roster& roster, const std::vector<Wait>& waits) {
     stuck.insert(&process);
     needs[&process] = ways_forward(roster, process, waits);
   }
+  for (const Wait& wait : waits) {
+    const bool is_proved = wait.need.is_cycle && !wait.need.is_unproven && wait.slot.short_deadline == 0;
+    if (!is_proved || wait.process->liveness != Liveness::kAlive ||
+        roster.job().now - wait.since() < kSettleTime)
+      continue;
+    stuck.insert(wait.process);
+    needs.erase(wait.process);
+  }
   for (bool changed = true; changed;) {
     changed = false;
     for (const auto& [process, ways] : needs) {
@@ -73,7 +84,9 @@ Stuck find_stuck(const Roster& roster, const std::vector<Wait>& waits) {
 std::vector<int> find_strays(const std::vector<const Wait*>& waits) {
   const std::vector<int> everyone = waiting_ranks(waits);
   for (const Wait* wait : waits) {
-    if (wait->view == nullptr || (wait->call != nullptr && is_transfer(wait->call->op))) continue;
+    if (wait->view == nullptr || wait->need.is_closed ||
+        (wait->call != nullptr && is_transfer(wait->call->op)))
+      continue;
     std::vector<int> absent = wait->need.ranks();
     const bool most_are_here = absent.size() * 2 < wait->view->members.size() &&
                                (wait->view->members.size() - absent.size()) * 2 > everyone.size();
@@ -95,7 +108,15 @@ std::string advise(const std::vector<const Wait*>& waits) {
            "batch_isend_irecv, or let every second rank receive first.";
   }
   if (all_in(Op::kRecv)) return "every rank receives first, so none sends. Let one send first, or use irecv.";
-  if (std::ranges::any_of(waits, [](const Wait* wait) { return wait->call == nullptr; })) {
+  const auto connects_pair = [](const Wait* wait) {
+    return wait->call != nullptr && wait->call->op == Op::kConnect && wait->call->peer != kNoPeer;
+  };
+  if (std::ranges::any_of(waits, connects_pair)) {
+    return "the first send or receive between two ranks blocks until the other makes one too. A call in "
+           "batch_isend_irecv pairs only with another in batch_isend_irecv.";
+  }
+  if (std::ranges::any_of(
+          waits, [](const Wait* wait) { return wait->call == nullptr || wait->call->op == Op::kSplit; })) {
     return "every rank must call new_group, in the same order, even for groups that it is not in.";
   }
   if (std::ranges::any_of(waits, in_transfer)) {
@@ -130,7 +151,9 @@ std::optional<Finding> check_deadlock(const Roster& roster, const std::vector<Wa
                                                     : fmt::format("  {} not where most ranks are.",
                                                                   ranks_do(finding.culprits, "is", "are")),
                            !finding.culprits.empty()});
-  finding.help = {advise(involved)};
+  const Lines crossed = crossed_order_lines(roster);
+  append(finding.lines, crossed);
+  finding.help = {crossed.empty() ? advise(involved) : kCrossedOrderAdvice};
   finding.evidence = {{"waits", waits_value(involved, roster.job().now)}};
   return finding;
 }

@@ -1,6 +1,7 @@
 // What a check concludes. A finding is a plain value: it can be printed, saved and read back.
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <string>
 #include <string_view>
@@ -38,6 +39,7 @@ constexpr std::string_view kRankLost = "rank-lost";
 constexpr std::string_view kStall = "stall";
 constexpr std::string_view kBadIndex = "bad-index";
 constexpr std::string_view kBadValue = "bad-value";
+constexpr std::string_view kDeviceError = "device-error";
 }  // namespace check
 
 enum class Severity { kWarning, kError };
@@ -53,6 +55,13 @@ struct Line {
 using Lines = std::vector<Line>;
 
 inline void append(Lines& lines, const Lines& more) { lines.insert(lines.end(), more.begin(), more.end()); }
+
+template <class T>
+bool add_once(std::vector<T>& items, T item) {
+  if (std::ranges::count(items, item) != 0) return false;
+  items.push_back(item);
+  return true;
+}
 
 struct Finding {
   std::string check;
@@ -70,6 +79,12 @@ struct Finding {
   // The rest guides a running job and is not saved.
   bool provisional = false;             // ranks that have yet to arrive or to end may change the blame
   std::vector<uint64_t> broken_groups;  // proved unable to go on
+  bool is_symptom = false;              // an error that a peer's failure also gives
+
+  bool may_only_follow() const { return is_symptom || check == check::kRankLost || check == check::kStall; }
 };
+
+// Ranks that fail alike have one cause. The first stands for them all. Each finding has one culprit.
+std::vector<Finding> merge_alike(std::vector<Finding> findings);
 
 }  // namespace guard

@@ -39,12 +39,12 @@ Nanos first_issued(const Mismatch& mismatch) {
 
 std::optional<Mismatch> first_mismatch(const Roster& roster, const GroupView& view) {
   std::optional<Mismatch> first;
-  std::set<uint64_t> compared;
+  std::set<std::pair<uint32_t, uint64_t>> compared;
   for (int rank = 0; rank < view.size(); ++rank) {
     if (view.process(rank) == nullptr) continue;
     for (const Call& call : view.process(rank)->calls) {
       if (call.group != view.record->key || call.op == Op::kRecv || call.number == kUnnumbered) continue;
-      if (!is_transfer(call.op) && !compared.insert(call.number).second) continue;
+      if (!is_transfer(call.op) && !compared.emplace(call.series, call.number).second) continue;
       Mismatch mismatch = gather_entrants(roster, view, rank, call);
       if (mismatch.difference == Difference::kNone) continue;
       if (!first || first_issued(mismatch) < first_issued(*first)) first = std::move(mismatch);

@@ -106,6 +106,10 @@ std::string advise_on_data(const Mismatch& mismatch) {
     default:
       break;
   }
+  if (is_transfer(first.call->op) && first.call->backend == Backend::kNccl) {
+    return "on NCCL the receive buffer must be exactly the size of the message. Send the shape first, or pad "
+           "to a fixed size. Tags are ignored, so messages pair up in the order in which they were sent.";
+  }
   if (is_transfer(first.call->op)) {
     return "the receive buffer must hold the whole message. Send the shape first, or pad to a fixed size. "
            "Messages with one tag arrive in the order in which they were sent.";

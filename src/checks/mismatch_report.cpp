@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "checks/dropped.h"
 #include "checks/mismatch.h"
 #include "checks/mismatch_advice.h"
 #include "checks/words.h"
@@ -108,7 +109,9 @@ std::string contrast(const Entrant& entrant, const Entrant& reference) {
 
 std::vector<std::string> cells_of(const Mismatch& mismatch, const Entrant& entrant) {
   const Call& call = *entrant.call;
-  const bool show_action = mismatch.difference <= Difference::kRoot || is_transfer(call.op);
+  const bool show_action =
+      mismatch.difference <= Difference::kRoot || is_transfer(call.op) ||
+      (call.peer != kNoPeer && (call.op == Op::kAllGather || call.op == Op::kReduceScatter));
   std::string tensor = tensor_text(call.tensor);
   if (call.tensor_count > 1) tensor += fmt::format(" in {} tensors", call.tensor_count);
   std::string detail;
@@ -116,6 +119,7 @@ std::vector<std::string> cells_of(const Mismatch& mismatch, const Entrant& entra
   if (mismatch.difference == Difference::kOperation && call.backward_pass != 0) {
     detail = fmt::format("in the {} backward pass", ordinal(call.backward_pass));
   }
+  if (call.replayed != 0) detail = "replayed from a CUDA graph";
   if (!entrant.splits.empty()) {
     const auto middle = entrant.splits.begin() + mismatch.view->size();
     detail = fmt::format("sends {}, expects {}", list_text({entrant.splits.begin(), middle}),
@@ -141,7 +145,8 @@ std::vector<Row> absent_rows(const Mismatch& mismatch) {
     if (member.process == nullptr) {
       ++unobserved;
     } else if (std::ranges::count(mismatch.entrants, member.process, &Entrant::process) == 0) {
-      const bool made = member.group->issued > mismatch.entrants.front().call->number;
+      const bool made = mismatch.entrants.front().call->series == 0 &&
+                        member.group->issued > mismatch.entrants.front().call->number;
       (made ? overwritten : late).push_back(member.process->rank());
     }
   }
@@ -198,8 +203,21 @@ Lines exchange_lines(const Mismatch& mismatch) {
 std::string heading(const Mismatch& mismatch) {
   const Call& call = *mismatch.entrants.front().call;
   const char* name = mismatch.difference == Difference::kOperation ? "collective" : op_name(call.op);
-  return fmt::format("  {} #{} on {}", is_transfer(call.op) ? "message" : name, call.number + 1,
+  return fmt::format("  {} #{}{} on {}", is_transfer(call.op) ? "message" : name, call.number + 1,
+                     call.series != 0 && !is_transfer(call.op) ? " of a CUDA graph capture" : "",
                      mismatch.view->text());
+}
+
+// NCCL skips such a call on that rank alone, whose next one then meets the call that the others are in.
+void add_dropped_calls(Finding& finding, const Mismatch& mismatch) {
+  std::vector<std::pair<const Process*, const Call*>> dropped;
+  for (const Entrant& entrant : mismatch.entrants) {
+    if (const Call* call = dropped_before(*entrant.process, entrant.call->group, entrant.call->serial))
+      dropped.emplace_back(entrant.process, call);
+  }
+  if (dropped.empty() || dropped.size() == mismatch.entrants.size()) return;
+  append(finding.lines, dropped_lines(*dropped.front().first, *dropped.front().second));
+  finding.help = {kDroppedAdvice};
 }
 
 }  // namespace
@@ -229,6 +247,7 @@ Finding describe_mismatch(const Mismatch& mismatch) {
   finding.lines = describe_calls(mismatch, finding.culprits);
   if (!transfer) append(finding.lines, parting.lines);
   finding.help = advise_on_mismatch(mismatch, parting);
+  if (!transfer) add_dropped_calls(finding, mismatch);
 
   Value::List calls;
   for (const Entrant& entrant : mismatch.entrants) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "checks/dropped.h"
 #include "checks/endings.h"
 #include "checks/places.h"
 #include "checks/threads.h"
@@ -24,9 +25,10 @@ bool may_be_cause(const Process& process) {
          !was_interrupted(process);
 }
 
-// A member that still runs may arrive, or close its connections. Either gives the waiter an error to catch.
+// On Gloo, a member that still runs may arrive, or close its connections. Either gives the waiter an error to
+// catch.
 bool may_be_released(const Wait& wait, const std::vector<Wait>& waits, Nanos now) {
-  if (wait.call == nullptr || wait.view == nullptr) return false;
+  if (wait.call == nullptr || wait.view == nullptr || wait.call->backend == Backend::kNccl) return false;
   return std::ranges::any_of(wait.view->members, [&](const Member& member) {
     const Process* other = member.process;
     if (other == nullptr) return !is_transfer(wait.call->op);
@@ -43,15 +45,20 @@ bool may_be_released(const Wait& wait, const std::vector<Wait>& waits, Nanos now
 bool is_blocked_by(const Wait& wait, const Process& lost, Nanos now) {
   const Need& need = wait.need;
   const auto is_gone = [](const Process* process) { return process->liveness == Liveness::kGone; };
-  if (wait.process->liveness != Liveness::kAlive || ended_at(*wait.process) != 0 || !is_gone(&lost) ||
-      wait.slot.short_deadline != 0 || std::ranges::count(need.processes, &lost) == 0 ||
-      now - std::max(wait.since(), lost.last_seen()) < kSettleTime) {
+  // A rank that has destroyed an NCCL group may live on, or be held up in doing so, and its peers get no
+  // error.
+  const bool is_nccl = wait.call != nullptr && wait.call->backend == Backend::kNccl;
+  const Group* membership = is_nccl ? lost.group(wait.call->group) : nullptr;
+  const Nanos left = is_gone(&lost) ? lost.last_seen() : membership != nullptr ? membership->destroyed : 0;
+  if (wait.process->liveness != Liveness::kAlive || (ended_at(*wait.process) != 0 && !is_nccl) || left == 0 ||
+      wait.slot.short_deadline != 0 || need.is_unproven || std::ranges::count(need.processes, &lost) == 0 ||
+      now - std::max(wait.since(), left) < kSettleTime) {
     return false;
   }
   // A listener thread may be left waiting for a rank that has finished, while the process gets on with its
   // work.
-  if (wait.slot.tid != 0 && wait.slot.tid != wait.process->identity.pid && has_free_thread(*wait.process))
-    return false;
+  const int64_t thread = wait.slot.on_behalf_of != 0 ? wait.slot.on_behalf_of : wait.slot.tid;
+  if (thread != 0 && thread != wait.process->identity.pid && has_free_thread(*wait.process)) return false;
   // It may have been a set-up script that inherited RANK, with the real rank still to come.
   if (lost.identity.joined == 0 && lost.identity.parent_pid != wait.process->identity.parent_pid &&
       !has_failed(lost) && !has_vanished(lost)) {
@@ -227,7 +234,8 @@ std::optional<Finding> check_rank_lost(const Roster& roster, const std::vector<W
     finding.culprits.push_back(process->rank());
     // The others' SIGTERM may be on its way.
     const bool may_be_cancel = got_signal(*process, SIGTERM) && job.now - process->ending.time < kSecond / 2;
-    finding.provisional = finding.provisional || ended_at(*process) == 0 || may_be_cancel;
+    finding.provisional =
+        finding.provisional || (ended_at(*process) == 0 && blocked.empty()) || may_be_cancel;
     append(finding.lines, lost_lines(roster, *process));
     Value::Object ending = ending_value(*process);
     ending.emplace(ending.begin(), "rank", process->rank());
@@ -249,6 +257,14 @@ std::optional<Finding> check_rank_lost(const Roster& roster, const std::vector<W
   }
   for (const Wait* wait : blocked) finding.broken_groups.push_back(wait->group_key());
   finding.help = {advise(job, first)};
+  for (const Wait* wait : blocked) {
+    const Call* dropped = wait->call != nullptr ? dropped_before(first, wait->call->group) : nullptr;
+    if (dropped == nullptr || dropped->op != wait->call->op || has_failed(first) || has_vanished(first))
+      continue;
+    append(finding.lines, dropped_lines(first, *dropped));
+    finding.help = {kDroppedAdvice};
+    break;
+  }
   finding.evidence = {{"lost", endings}, {"waits", waits_value(blocked, job.now)}};
   return finding;
 }

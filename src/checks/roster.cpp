@@ -19,7 +19,8 @@ bool may_be_same_group(const Group& a, const Group& b) {
   const auto ended_before = [](const Group& first, const Group& second) {
     return first.destroyed != 0 && first.destroyed < second.created;
   };
-  return a.key == b.key && a.size == b.size && !ended_before(a, b) && !ended_before(b, a);
+  return a.key == b.key && a.size == b.size &&
+         (a.is_bare != 0 || (!ended_before(a, b) && !ended_before(b, a)));
 }
 
 int global_rank(const GroupView* view, int rank) {
@@ -36,13 +37,16 @@ std::string GroupView::rank_text(int rank) const {
 }
 
 std::string GroupView::text() const {
-  if (record->is_default != 0) return fmt::format("the default group (gloo, {})", counted(size(), "rank"));
+  const char* backend = record->backend == Backend::kGloo ? "gloo" : "nccl";
+  if (record->is_default != 0 && record->is_bare == 0)
+    return fmt::format("the default group ({}, {})", backend, counted(size(), "rank"));
   std::vector<int> ranks;
   for (const Member& member : members) {
     if (member.process != nullptr) ranks.push_back(member.process->rank());
   }
   constexpr size_t kLongestName = 12;
-  return fmt::format("group {} (gloo, {})", shared::text(record->name).substr(0, kLongestName),
+  return fmt::format("{} {} ({}, {})", record->is_bare != 0 ? "communicator" : "group",
+                     shared::text(record->name).substr(0, kLongestName), backend,
                      ranks.size() == members.size() ? ranks_text(ranks) : counted(size(), "rank"));
 }
 
@@ -89,7 +93,8 @@ std::string action_text(const Call& call, const GroupView* view) {
   std::string text = op_name(call.op);
   if (call.peer != kNoPeer || call.op == Op::kRecv) {
     const bool inward = call.op == Op::kBroadcast || call.op == Op::kScatter || call.op == Op::kRecv;
-    text += inward ? " from " : " to ";
+    const bool is_part = call.op == Op::kAllGather || call.op == Op::kReduceScatter;
+    text += is_part ? " for the part of " : call.op == Op::kConnect ? " with " : inward ? " from " : " to ";
     if (call.peer == kNoPeer) {
       text += "any rank";
     } else {
@@ -103,17 +108,24 @@ std::string action_text(const Call& call, const GroupView* view) {
 std::string call_text(const Call& call, const GroupView* view) {
   const std::string action = action_text(call, view);
   const std::string_view name = op_name(call.op);
-  return fmt::format(
-      "{}{}{}{}{}", name,
-      is_transfer(call.op) || call.number == kUnnumbered ? "" : fmt::format(" #{}", call.number + 1),
-      call.tensor.present != 0 ? " of " + tensor_text(call.tensor) : "", action.substr(name.size()),
-      view != nullptr ? " on " + view->text() : "");
+  return fmt::format("{}{}{}{}{}",
+                     call.op == Op::kConnect ? "NCCL's set-up"
+                     : call.op == Op::kSplit ? "NCCL's split for a new group"
+                                             : name,
+                     is_transfer(call.op) || call.number == kUnnumbered || call.series != 0
+                         ? ""
+                         : fmt::format(" #{}", call.number + 1),
+                     call.tensor.present != 0 ? " of " + tensor_text(call.tensor) : "",
+                     action.substr(name.size()), view != nullptr ? " on " + view->text() : "");
+}
+
+const char* state_name(CallState state) {
+  constexpr auto kStates = std::to_array<const char*>(
+      {"pending", "finished", "failed", "refused", "started", "captured", "dropped", "unknown"});
+  return kStates[std::min(static_cast<size_t>(state), kStates.size() - 1)];
 }
 
 Value::Object call_value(const Process& process, const Call& call, const GroupView* view) {
-  constexpr auto kStates =
-      std::to_array<const char*>({"pending", "finished", "failed", "refused", "started"});
-  const auto state = static_cast<size_t>(call.state);
   const Stack stack = process.stack(call.stack);
   const Frame* frame = main_frame(stack);
   const int peer = global_rank(view, call.peer);
@@ -121,7 +133,7 @@ Value::Object call_value(const Process& process, const Call& call, const GroupVi
       {"op", op_name(call.op)},
       {"number", call.number == kUnnumbered ? Value() : Value(call.number + 1)},
       {"group", view == nullptr ? Value() : Value(shared::text(view->record->name))},
-      {"state", state < kStates.size() ? kStates[state] : "unknown"},
+      {"state", state_name(call.state)},
       {"tensor", tensor_value(call.tensor)},
       {"location", frame == nullptr ? Value() : Value(location_text(process, *frame))},
   };
@@ -129,6 +141,7 @@ Value::Object call_value(const Process& process, const Call& call, const GroupVi
   if (is_transfer(call.op)) value.emplace_back("tag", call.tag);
   if (call.reduction != kNoReduction)
     value.emplace_back("reduction", std::string(reduction_name(call.reduction)));
+  if (call.replayed != 0) value.emplace_back("replayed", true);
   if (call.backward_pass != 0) value.emplace_back("backward_pass", call.backward_pass);
   return value;
 }

@@ -49,6 +49,7 @@ class Roster {
 std::string action_text(const Call& call, const GroupView* view);
 // "all_reduce #12 of float32[4] on the default group (gloo, 2 ranks)"
 std::string call_text(const Call& call, const GroupView* view);
+const char* state_name(CallState state);
 Value::Object call_value(const Process& process, const Call& call, const GroupView* view);
 std::string process_text(const Process& process);  // "node032, pid 4121"
 

@@ -6,10 +6,13 @@
 #include <algorithm>
 
 #include "checks/activity.h"
+#include "checks/dropped.h"
 #include "checks/endings.h"
+#include "checks/stream_order.h"
 #include "checks/threads.h"
 #include "checks/words.h"
 #include "journal/hash.h"
+#include "journal/shared.h"
 
 namespace guard {
 namespace {
@@ -19,13 +22,6 @@ struct Chain {
   std::vector<const Process*> awaited;  // at the end of the chain: they wait for no one
   std::vector<int> unobserved;
 };
-
-template <class T>
-bool add_once(std::vector<T>& items, T item) {
-  if (std::ranges::count(items, item) != 0) return false;
-  items.push_back(item);
-  return true;
-}
 
 // A rank that is slowly making calls with others is the end of the chain, not a link in it.
 bool is_link(const Wait& wait, Nanos now) {
@@ -68,7 +64,7 @@ std::string advise(const Process& process, const Activity& activity) {
     return fmt::format("a signal or a debugger stopped it. `kill -CONT {}` resumes it.",
                        process.identity.pid);
   }
-  if (process.identity.joined == 0) {
+  if (process.identity.joined == 0 && process.groups.empty()) {
     return fmt::format(
         "rank {} has not called init_process_group. It must not wait for anything that the others "
         "do only after that call.",
@@ -82,6 +78,42 @@ std::string advise(const Process& process, const Activity& activity) {
   return "if this wait is expected, nothing is wrong: the job goes on, and GUARD_STALL sets the seconds "
          "before "
          "this warning.";
+}
+
+void add_nccl_causes(Finding& finding, const Roster& roster, const Chain& chain, const Wait& first) {
+  if (const Lines crossed = crossed_order_lines(roster); !crossed.empty()) {
+    append(finding.lines, crossed);
+    finding.help = {kCrossedOrderAdvice};
+  } else if (first.need.is_met() && first.view != nullptr) {
+    std::vector<std::string> hosts;
+    for (const Member& member : first.view->members) {
+      if (member.process != nullptr) add_once(hosts, shared::text(member.process->identity.host));
+    }
+    append(finding.lines,
+           {{},
+            {"  Every rank made a matching call, so the program is consistent."},
+            {fmt::format("  The network or a GPU is suspect, on {}.", fmt::join(hosts, ", ")), true}});
+    finding.help = {
+        "look for Xid lines in `dmesg` there, and run nccl-tests. NCCL_DEBUG=INFO shows the transport; "
+        "NCCL_P2P_DISABLE=1 and NCCL_IB_DISABLE=1 each rule one out."};
+    finding.evidence.emplace_back("hosts", Value::List(hosts.begin(), hosts.end()));
+  } else if (chain.waits.size() > 1 && std::ranges::all_of(chain.waits, [](const Wait* wait) {
+               return wait->call != nullptr && wait->call->op == Op::kSend;
+             })) {
+    finding.help = {
+        "a large send waits until the peer receives, and every rank sends first. Use batch_isend_irecv, or "
+        "let every second rank receive first."};
+  }
+  for (const Process* process : first.need.processes) {
+    const Call* dropped = dropped_before(*process, first.call->group);
+    if (dropped == nullptr || dropped->op != first.call->op ||
+        dropped_before(*first.process, first.call->group, first.call->serial) != nullptr)
+      continue;
+    append(finding.lines, dropped_lines(*process, *dropped));
+    finding.help = {kDroppedAdvice};
+    finding.brief = false;
+    break;
+  }
 }
 
 Finding describe(const Chain& chain, const Wait& first, Nanos now, const char* verb) {
@@ -140,19 +172,35 @@ Finding describe(const Chain& chain, const Wait& first, Nanos now, const char* v
   return finding;
 }
 
+void blame_timeout(Finding& finding) {
+  if (finding.brief) {
+    std::string& text = finding.lines.front().text;
+    text.replace(text.rfind("; "), std::string::npos, "; raise the timeout if that is expected");
+  } else if (!finding.culprits.empty()) {
+    finding.help = {"the call timed out. Find out why the awaited rank was late, or raise the timeout."};
+  }
+}
+
 }  // namespace
 
 std::optional<Finding> check_stall(const Roster& roster, const std::vector<Wait>& waits) {
   const Nanos now = roster.job().now;
   const Wait* oldest = nullptr;
   for (const Wait& wait : waits) {
-    if (wait.process->liveness != Liveness::kAlive || now - wait.since() < wait.process->identity.stall_after)
-      continue;
+    // PyTorch's own timeout may be the shorter, and then the job is about to end.
+    const bool is_long = now - wait.since() >= wait.process->identity.stall_after ||
+                         (wait.process->vitals.timed_out > wait.slot.since && wait.call != nullptr);
+    if (wait.process->liveness != Liveness::kAlive || !is_long) continue;
     if (oldest == nullptr || wait.slot.since < oldest->slot.since) oldest = &wait;
   }
   if (oldest == nullptr) return std::nullopt;
   const Chain chain = follow(*oldest, waits, now);
-  return describe(chain, *oldest, now, waiting_ranks(chain.waits).size() == 1 ? "has waited" : "have waited");
+  Finding finding =
+      describe(chain, *oldest, now, waiting_ranks(chain.waits).size() == 1 ? "has waited" : "have waited");
+  if (oldest->call != nullptr && oldest->call->backend == Backend::kNccl)
+    add_nccl_causes(finding, roster, chain, *oldest);
+  if (oldest->process->vitals.timed_out > oldest->slot.since) blame_timeout(finding);
+  return finding;
 }
 
 std::optional<Finding> check_timeout(const Roster& roster) {
@@ -183,12 +231,7 @@ std::optional<Finding> check_timeout(const Roster& roster) {
   Finding finding =
       describe({{&*first}, first->need.processes, {}}, *first, first->call->ended, "gave up after waiting");
   finding.key = hash_of(check::kStall);
-  if (!finding.brief) {
-    finding.help = {"the call timed out. Find out why the awaited rank was late, or raise the timeout."};
-  } else {
-    std::string& text = finding.lines.front().text;
-    text.replace(text.rfind("; "), std::string::npos, "; raise the timeout if that is expected");
-  }
+  blame_timeout(finding);
   return finding;
 }
 

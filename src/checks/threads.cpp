@@ -40,8 +40,10 @@ ThreadKind classify_untimed_wait(const Frame& top) {
 }  // namespace
 
 ThreadKind classify_thread(const Process& process, const ThreadSample& thread) {
-  const auto slot = std::ranges::find(process.threads, thread.tid, &ThreadSlot::tid);
-  if (slot != process.threads.end() && slot->since != 0) return ThreadKind::kWaiting;
+  const bool waits = std::ranges::any_of(process.threads, [&](const ThreadSlot& slot) {
+    return slot.since != 0 && (slot.tid == thread.tid || slot.on_behalf_of == thread.tid);
+  });
+  if (waits) return ThreadKind::kWaiting;
   if (thread.is_python == 0) return ThreadKind::kFree;
   const Stack stack = process.stack(thread.python);
   if (stack.empty()) return ThreadKind::kFree;

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "checks/places.h"
+#include "checks/stream_order.h"
 #include "checks/words.h"
 #include "journal/dtype.h"
 
@@ -31,6 +32,11 @@ bool may_have_posted(const Roster& roster, const GroupView& view, int own_rank, 
 // A rank that died or was suspended inside the call has entered it and still owes its part.
 bool owes_part(const Roster& roster, const GroupView& view, int own_rank, const Call& call, int rank) {
   const Member& member = view.members[rank];
+  if (call.backend == Backend::kNccl) {
+    const Call* other = roster.counterpart(view, own_rank, call, rank);
+    if (other == nullptr) return !has_made_counterpart(view, own_rank, call, rank);
+    return member.process->liveness != Liveness::kAlive && other->state != CallState::kFinished;
+  }
   if (member.process->liveness != Liveness::kAlive) {
     const Call* other = roster.counterpart(view, own_rank, call, rank);
     if (other != nullptr) return other->state == CallState::kPending;
@@ -66,15 +72,17 @@ Need need_of_rejoining(const Job& job, const GroupView& world) {
 }
 
 // Null unless the process has destroyed an earlier one.
-const GroupView* remade_world(const Roster& roster, const Process& process) {
+const GroupView* remade_world(const Roster& roster, const Process& process, const GroupView* view) {
   const Group* latest = nullptr;
-  int worlds = 0;
+  // One world may have a default group for each backend.
+  std::map<Backend, int> worlds;
   for (const Group& group : process.groups) {
-    if (group.is_default == 0) continue;
-    ++worlds;
-    if (latest == nullptr || group.created > latest->created) latest = &group;
+    if (group.is_default == 0 || group.is_bare != 0) continue;
+    ++worlds[group.backend];
+    const bool is_awaited = latest != nullptr && view != nullptr && latest->key == view->record->key;
+    if (latest == nullptr || (group.created > latest->created && !is_awaited)) latest = &group;
   }
-  return worlds > 1 ? roster.group(process, latest->key) : nullptr;
+  return latest != nullptr && worlds[latest->backend] > 1 ? roster.group(process, latest->key) : nullptr;
 }
 
 // A new group's members are not known until they arrive, so any rank that is not in it may be one.
@@ -83,7 +91,7 @@ Need need_of_joining(const Roster& roster, const Process& process, const GroupVi
   Need need;
   const size_t vacant = view == nullptr ? 1 : std::ranges::count(view->members, nullptr, &Member::process);
   if (process.identity.role != Role::kRank || vacant == 0) return {.unobserved = std::vector(vacant, -1)};
-  const GroupView* world = remade_world(roster, process);
+  const GroupView* world = remade_world(roster, process, view);
   if (world != nullptr && world == view) return need_of_rejoining(roster.job(), *world);
   auto ranks = current_ranks(roster.job());
   for (int rank = 0; rank < process.identity.world_size; ++rank) {
@@ -102,13 +110,28 @@ Need need_of_joining(const Roster& roster, const Process& process, const GroupVi
 const Call* oldest_pending_collective(const Process& process) {
   const Call* oldest = nullptr;
   for (const Call& call : process.calls) {
-    if (call.state != CallState::kPending || is_transfer(call.op)) continue;
+    if (call.state != CallState::kPending || is_transfer(call.op) || call.backend != Backend::kGloo) continue;
     if (oldest == nullptr || (oldest->backward_pass == 0 && call.backward_pass != 0)) oldest = &call;
   }
   return oldest;
 }
 
+Wait make_device_wait(const Roster& roster, const Process& process, const ThreadSlot& slot,
+                      std::span<const uint64_t> serials) {
+  DeviceNeed found = need_on_device(roster, process, serials);
+  Wait wait{&process, slot, found.call, nullptr, std::move(found.need)};
+  if (wait.call == nullptr) return wait;
+  wait.view = roster.group(process, wait.call->group);
+  if (wait.call->short_deadline != 0) wait.slot.short_deadline = 1;
+  // NCCL may be slow to return for reasons of its own.
+  if (slot.kind == WaitKind::kEnqueue) wait.need.is_unproven = true;
+  return wait;
+}
+
 Wait make_wait(const Roster& roster, const Process& process, const ThreadSlot& slot) {
+  if (slot.kind >= WaitKind::kDevice)
+    return make_device_wait(roster, process, slot,
+                            std::array{slot.subject, slot.others[0], slot.others[1], slot.others[2]});
   Wait wait{&process, slot};
   if (slot.kind == WaitKind::kGroup || slot.kind == WaitKind::kStore) {
     if (slot.kind == WaitKind::kGroup) wait.view = roster.group(process, slot.subject);
@@ -123,6 +146,28 @@ Wait make_wait(const Roster& roster, const Process& process, const ThreadSlot& s
   return wait;
 }
 
+// A call that is merely not known to have ended is no sign of a wait.
+std::optional<Wait> find_unhooked_nccl_wait(const Roster& roster, const Process& process) {
+  std::map<uint32_t, uint64_t> last_by_stream;
+  Nanos asked = process.vitals.polled;
+  for (const Call& call : process.calls) {
+    if (call.backend != Backend::kNccl || call.state != CallState::kPending) continue;
+    if (is_set_up(call.op) && process.vitals.heartbeat - asked < kSettleTime)
+      return make_wait(roster, process, {call.issued, call.serial, 0, WaitKind::kCall});
+    if (call.launch != 0) last_by_stream[call.stream] = call.serial;
+    asked = std::max(asked, call.seen_pending);
+  }
+  std::vector<uint64_t> serials;
+  serials.reserve(last_by_stream.size());
+  for (const auto& entry : last_by_stream) serials.push_back(entry.second);
+  Wait wait = make_device_wait(roster, process, {.kind = WaitKind::kDevice}, serials);
+  const bool is_held = !wait.need.is_met() && !wait.need.is_unproven;
+  if (wait.call == nullptr || (!is_held && process.vitals.heartbeat - asked >= kSettleTime))
+    return std::nullopt;
+  wait.slot.since = wait.call->issued;
+  return wait;
+}
+
 }  // namespace
 
 std::vector<int> Need::ranks() const {
@@ -133,15 +178,39 @@ std::vector<int> Need::ranks() const {
   return all;
 }
 
+bool has_made_counterpart(const GroupView& view, int own_rank, const Call& call, int rank) {
+  const Member& member = view.members[rank];
+  if (!is_transfer(call.op) && call.series == 0) return member.group->issued > call.number;
+  const std::vector<Call>& calls = member.process->calls;
+  // After a failure, a group's calls are no longer numbered. Old ones are overwritten, unless they are
+  // pending.
+  return std::ranges::any_of(
+             calls,
+             [&](const Call& other) {
+               const bool is_its_half = is_transfer(call.op) && is_transfer(other.op) &&
+                                        other.op != call.op && other.peer == own_rank;
+               return other.group == call.group && other.series == call.series &&
+                      (is_its_half || other.op == call.op) &&
+                      (other.number == kUnnumbered || (is_its_half && other.number > call.number));
+             }) ||
+         (is_transfer(call.op) && member.process->counters.calls >= Journal::kCalls &&
+          calls.size() > Journal::kCalls / 2 &&
+          calls[calls.size() - Journal::kCalls / 2].issued > call.issued);
+}
+
 Need need_of(const Roster& roster, const Process& process, const Call& call) {
   const GroupView* view = roster.group(process, call.group);
   if (view == nullptr || (call.number == kUnnumbered && !is_transfer(call.op))) return {};
   const int own_rank = process.group(call.group)->rank;
   // Data from or to a root travels along a tree, so a rank depends on only some of the others.
-  Need need{.any_may_suffice = is_transfer(call.op) ? call.peer == kNoPeer : call.peer != kNoPeer};
+  Need need{.any_may_suffice =
+                is_transfer(call.op) ? call.peer == kNoPeer : call.peer != kNoPeer && !is_set_up(call.op)};
+  const bool has_one_peer = (is_transfer(call.op) || is_set_up(call.op)) && call.peer != kNoPeer;
+  bool awaits_newcomer = false;
   for (int rank = 0; rank < view->size(); ++rank) {
-    if (rank == own_rank || (is_transfer(call.op) && call.peer != kNoPeer && rank != call.peer)) continue;
+    if (rank == own_rank || (has_one_peer && rank != call.peer)) continue;
     if (view->process(rank) == nullptr) {
+      awaits_newcomer = is_set_up(call.op);
       need.unobserved.push_back(view->record->is_default != 0 ? rank : -1);
     } else if (owes_part(roster, *view, own_rank, call, rank)) {
       need.processes.push_back(view->process(rank));
@@ -149,7 +218,11 @@ Need need_of(const Roster& roster, const Process& process, const Call& call) {
       return {};
     }
   }
-  return need;
+  // Making an NCCL group waits for nobody, so a member may not have got that far.
+  if (!awaits_newcomer || !need.processes.empty()) return need;
+  Need joining = need_of_joining(roster, process, view);
+  joining.any_may_suffice = joining.any_may_suffice || has_one_peer;
+  return joining;
 }
 
 Nanos Wait::since() const {
@@ -161,10 +234,15 @@ Nanos Wait::since() const {
 }
 
 Stack Wait::stack() const {
-  if (process->census.taken >= slot.since) {
+  if (process->census.taken >= slot.since && slot.tid != 0) {
+    Stack outer;
+    Stack inner;
     for (const ThreadSample& thread : std::span(process->census.threads.data(), process->census.count)) {
-      if (thread.tid == slot.tid && thread.python != 0) return process->stack(thread.python);
+      if (thread.tid == slot.on_behalf_of) outer = process->stack(thread.python);
+      if (thread.tid == slot.tid) inner = process->stack(thread.python);
     }
+    outer.insert(outer.end(), inner.begin(), inner.end());
+    if (!outer.empty()) return outer;
   }
   if (call != nullptr) return process->stack(call->stack);
   return view != nullptr ? process->stack(process->group(view->record->key)->stack) : Stack{};
@@ -191,13 +269,19 @@ std::vector<Wait> find_waits(const Roster& roster) {
   for (const Process& process : roster.job().processes) {
     const size_t before = waits.size();
     for (const ThreadSlot& slot : process.threads) {
-      if (slot.since != 0) waits.push_back(make_wait(roster, process, slot));
+      if (slot.since == 0) continue;
+      // Over NCCL, DDP's futures are complete at once.
+      if (slot.kind != WaitKind::kGradients || !process.platform ||
+          oldest_pending_collective(process) != nullptr)
+        waits.push_back(make_wait(roster, process, slot));
     }
     // Waits on a future cannot be hooked. An idle process with a call pending is taken to be in one.
     const Call* pending = oldest_pending_collective(process);
     if (waits.size() == before && pending != nullptr) {
       waits.push_back(make_wait(roster, process, {pending->issued, pending->serial, 0, WaitKind::kCall}));
     }
+    if (auto wait = waits.size() == before ? find_unhooked_nccl_wait(roster, process) : std::nullopt)
+      waits.push_back(std::move(*wait));
   }
   return waits;
 }
@@ -205,13 +289,22 @@ std::vector<Wait> find_waits(const Roster& roster) {
 Lines wait_lines(const std::vector<const Wait*>& waits) {
   std::vector<std::pair<std::vector<std::string>, std::vector<int>>> camps;
   std::vector<Visitor> visitors;
+  std::vector<Visitor> callers;
   for (const Wait* wait : waits) {
     const std::string awaited = wait->awaited_text();
     const std::vector<std::string> cells = {awaited.empty() ? "" : "for " + awaited, "in " + wait->text()};
     auto camp = std::ranges::find(camps, cells, &decltype(camps)::value_type::first);
     if (camp == camps.end()) camp = camps.insert(camp, {cells, {}});
     camp->second.push_back(wait->process->rank());
-    if (Stack stack = wait->stack(); !stack.empty()) visitors.push_back({wait->process, std::move(stack)});
+    const Stack stack = wait->stack();
+    if (stack.empty()) continue;
+    visitors.push_back({wait->process, stack});
+    // An NCCL call returns at once, so the wait for it is often on another line.
+    Stack origin = wait->call != nullptr && runs_on_device(*wait->call)
+                       ? wait->process->stack(wait->call->stack)
+                       : Stack{};
+    if (!origin.empty() && *main_frame(origin) != *main_frame(stack))
+      callers.push_back({wait->process, std::move(origin)});
   }
   std::vector<Row> rows;
   rows.reserve(camps.size());
@@ -221,6 +314,11 @@ Lines wait_lines(const std::vector<const Wait*>& waits) {
   for (const Place& place : group_by_place(visitors)) {
     lines.emplace_back();
     append(lines, place_lines(*place.process, place.stack, ranks_text(place.ranks) + " at "));
+  }
+  for (const Place& place : group_by_place(callers)) {
+    lines.emplace_back();
+    append(lines, place_lines(*place.process, place.stack,
+                              ranks_text(place.ranks) + " made that call earlier, at "));
   }
   return lines;
 }

@@ -14,9 +14,16 @@ struct Need {
   std::vector<int> unobserved;            // global ranks with no journal; -1 where even that is unknown
   bool any_may_suffice = false;           // it is not certain that every one of them is needed
 
+  bool is_unproven = false;  // the wait may end without any of them
+  bool is_closed = false;    // it also needs the waiting process to go on
+  bool is_cycle = false;  // calls that have all been made stand in each other's way, whatever any thread does
+
   bool is_met() const { return processes.empty() && unobserved.empty(); }
   std::vector<int> ranks() const;
 };
+
+// Whether a member whose counterpart of `call` is not on record may have made it all the same.
+bool has_made_counterpart(const GroupView& view, int own_rank, const Call& call, int rank);
 
 Need need_of(const Roster& roster, const Process& process, const Call& call);
 

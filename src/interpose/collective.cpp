@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <numeric>
 
+#include "journal/dtype.h"
 #include "journal/writer.h"
 #include "monitor/admission.h"
+#include "monitor/faults.h"
 #include "monitor/state.h"
 #include "monitor/works.h"
+#include "process/python_stack.h"
 
 namespace guard {
 namespace {
@@ -46,6 +49,45 @@ std::span<const int64_t> read_exchange(const void* backend, const Tensor& output
             add_splits(elements, received, output_splits, group->record->size);
   });
   return valid ? elements : std::span<const int64_t>();
+}
+
+// Each pair of tensors may have a type of its own, which leaves nothing to compare them by.
+std::span<const int64_t> read_exchange(const void* backend, const Tensors& outputs, const Tensors& inputs) {
+  const LiveGroup* group = is_awake() ? find_group(backend) : nullptr;
+  if (group == nullptr || std::ssize(inputs) != group->record->size || outputs.size() != inputs.size())
+    return {};
+  thread_local std::vector<int64_t> elements;
+  elements.clear();
+  shielded([&] {
+    const uint8_t dtype = describe(inputs.front()).dtype;
+    for (const Tensors* side : {&inputs, &outputs}) {
+      for (const Tensor& tensor : *side) {
+        if (const TensorInfo info = describe(tensor); info.dtype == dtype) elements.push_back(info.numel);
+      }
+    }
+  });
+  return elements.size() == 2 * inputs.size() ? elements : std::span<const int64_t>();
+}
+
+void explain_gather(const void* backend, Op op, std::span<const Tensor> inputs,
+                    std::span<const Tensor> outputs, int parts, FoundBy found_by) {
+  const LiveGroup* group = find_group(backend);
+  if (group == nullptr || inputs.empty()) return;
+  const TensorInfo input = describe(inputs.front());
+  for (const Tensor& tensor : outputs) {
+    const TensorInfo output = describe(tensor);
+    const bool fits =
+        parts == 1 ? output.sizes == input.sizes : output.numel == input.numel * group->record->size;
+    if (fits && output.dtype == input.dtype) continue;
+    record_fault({.count = group->record->size,
+                  .subject = input,
+                  .other = output,
+                  .stack = record_own_stack(),
+                  .rule = FaultRule::kOutputBuffer,
+                  .found_by = found_by},
+                 op_name(op));
+    return;
+  }
 }
 
 CollectiveScope::CollectiveScope(const Collective& collective)

@@ -15,11 +15,37 @@
 
 namespace guard {
 
+using Tensors = std::vector<Tensor>;
+using TensorLists = std::vector<Tensors>;
+
+// As they are spelled in the mangled names of a backend's methods.
+#define TENSORS "ERSt6vectorIN2at6TensorESaIS3_EE"
+#define LISTS_AND_TENSORS "ERSt6vectorIS1_IN2at6TensorESaIS3_EESaIS5_EERS5_"
+#define TENSORS_AND_LISTS TENSORS "RS1_IS5_SaIS5_EE"
+
+inline std::span<const Tensor> as_list(const Tensor& tensor) { return {&tensor, 1}; }
+inline std::span<const Tensor> as_list(const Tensors& tensors) { return tensors; }
+
+inline std::span<const Tensor> first_of(const Tensors& tensors) {
+  return {tensors.data(), std::min<size_t>(tensors.size(), 1)};
+}
+
+inline std::span<const Tensor> first_list(const TensorLists& lists) {
+  return lists.empty() ? std::span<const Tensor>() : lists.front();
+}
+
+// Records the first output that does not fit, if there is one. `parts` is how many ranks' tensors each of
+// `outputs` must hold, or zero for all.
+void explain_gather(const void* backend, Op op, std::span<const Tensor> inputs,
+                    std::span<const Tensor> outputs, int parts, FoundBy found_by = FoundBy::kException);
+
 // The elements sent to each rank, then those received. Empty if Gloo will reject the splits by itself.
 // Gloo moves the two vectors into its work, so this must be called before it runs.
 std::span<const int64_t> read_exchange(const void* backend, const Tensor& output, const Tensor& input,
                                        const std::vector<int64_t>& output_splits,
                                        const std::vector<int64_t>& input_splits);
+
+std::span<const int64_t> read_exchange(const void* backend, const Tensors& outputs, const Tensors& inputs);
 
 struct Collective {
   Op op;

@@ -1,25 +1,14 @@
 // Gloo's collectives. See collective.h for how they are recorded.
 #include "interpose/collective.h"
-#include "journal/dtype.h"
-#include "monitor/faults.h"
-#include "monitor/groups.h"
 #include "monitor/state.h"
 #include "process/memory.h"
-#include "process/python_stack.h"
 #include "process/torch_layout.h"
 
 namespace guard {
 
-using Tensors = std::vector<Tensor>;
-using TensorLists = std::vector<Tensors>;
-
 namespace {
 
 using namespace torch_layout;
-
-std::span<const Tensor> first_of(const Tensors& tensors) {
-  return {tensors.data(), std::min<size_t>(tensors.size(), 1)};
-}
 
 Collective plain(Op op, std::span<const Tensor> tensors, const void* options, size_t timeout_at) {
   return {op, tensors, field_at<int64_t>(options, timeout_at)};
@@ -32,28 +21,6 @@ Collective rooted(Op op, const Tensors& tensors, const void* options, size_t tim
 Collective reducing(Op op, std::span<const Tensor> tensors, const void* options) {
   return {op, tensors, field_at<int64_t>(options, kAllReduceTimeout), kNoPeer,
           field_at<uint8_t>(options, kReduction)};
-}
-
-// Gloo refuses such a gather by itself, before any peer hears of it. `parts` is how many ranks' tensors each
-// of `outputs` must hold, or zero for all.
-void explain_gather(const void* backend, Op op, std::span<const Tensor> inputs,
-                    std::span<const Tensor> outputs, int parts) {
-  const LiveGroup* group = find_group(backend);
-  if (group == nullptr || inputs.empty()) return;
-  const TensorInfo input = describe(inputs.front());
-  for (const Tensor& tensor : outputs) {
-    const TensorInfo output = describe(tensor);
-    const bool fits =
-        parts == 1 ? output.sizes == input.sizes : output.numel == input.numel * group->record->size;
-    if (fits && output.dtype == input.dtype) continue;
-    record_fault({.count = group->record->size,
-                  .subject = input,
-                  .other = output,
-                  .stack = record_own_stack(),
-                  .rule = FaultRule::kOutputBuffer},
-                 op_name(op));
-    return;
-  }
 }
 
 template <class Function, class... Arguments>
@@ -74,16 +41,9 @@ Returned start_gather(const Collective& collective, std::span<const Tensor> outp
       });
 }
 
-std::span<const Tensor> first_list(const TensorLists& lists) {
-  return lists.empty() ? std::span<const Tensor>() : lists.front();
-}
-
 }  // namespace
 
 #define GLOO "_ZN4c10d16ProcessGroupGloo"
-#define TENSORS "ERSt6vectorIN2at6TensorESaIS3_EE"
-#define LISTS_AND_TENSORS "ERSt6vectorIS1_IN2at6TensorESaIS3_EESaIS5_EERS5_"
-#define TENSORS_AND_LISTS TENSORS "RS1_IS5_SaIS5_EE"
 
 GUARD_HOOK("collectives", all_reduce, GLOO "9allreduce" TENSORS "RKNS_16AllreduceOptionsE", Returned,
            void* self, const Tensors& tensors, const void* options) {

@@ -6,7 +6,8 @@
 #include <map>
 #include <vector>
 
-#include "interpose/hook.h"
+#include "cupti/client.h"
+#include "interpose/vendor_hook.h"
 #include "journal/system.h"
 #include "process/native_stack.h"
 #include "process/python_layout.h"
@@ -38,6 +39,18 @@ std::string name_list(std::vector<std::string_view> names) {
   return text;
 }
 
+// No version of a library has every function that there is a hook for.
+std::string describe_vendor(Vendor vendor, const char* name, std::string_view file, bool& complete) {
+  const auto library = library_named(file);
+  complete = complete && library;
+  if (!library)
+    return fmt::format("{} is built into PyTorch or missing, so its calls are NOT hooked.\n", name);
+  const auto hooked = std::ranges::count_if(all_vendor_hooks(), [&](const VendorHook& hook) {
+    return hook.vendor == vendor && find_in_library(library->path, hook.symbol) != nullptr;
+  });
+  return fmt::format("{} is hooked: {} functions of {}\n", name, hooked, library->path);
+}
+
 }  // namespace
 
 // Returns 0 if everything is hooked, and 1 if not.
@@ -46,7 +59,12 @@ extern "C" [[gnu::visibility("default")]] int guard_diagnose() {
   const auto note = [&](const char* area, const char* name, bool works) {
     (works ? areas[area].hooked : areas[area].missing).emplace_back(name);
   };
-  for (const Hook& hook : all_hooks()) note(hook.area, hook.label, find_symbol(hook.symbol) != nullptr);
+  const bool has_cuda = library_named("libtorch_cuda.so").has_value();
+  for (const Hook& hook : all_hooks()) {
+    const std::string_view area = hook.area;
+    if (has_cuda || (area != kGpuArea && area != kNcclArea))
+      note(hook.area, hook.label, find_symbol(hook.symbol) != nullptr);
+  }
   note("evidence", "tensors", can_read_tensors());
   note("evidence", "python_stacks", python_layout() != nullptr);
   note("evidence", "native_stacks", can_unwind());
@@ -60,7 +78,14 @@ extern "C" [[gnu::visibility("default")]] int guard_diagnose() {
       text += fmt::format("{:<12} {:<12}{}\n", name, "NOT hooked:", name_list(area.missing));
     complete = complete && area.missing.empty();
   }
-  text += "\nNot hooked in any PyTorch: NCCL and CUDA kernels. These hooks cover Gloo and CPU tensors.\n";
+  text += "\n";
+  if (has_cuda) {
+    text += describe_vendor(Vendor::kRuntime, "CUDA", "libcudart", complete);
+    text += describe_vendor(Vendor::kNccl, "NCCL", "libnccl", complete);
+    text += cupti::diagnose() + "\n";
+  } else {
+    text += "This PyTorch has no CUDA, so the hooks cover Gloo and CPU tensors.\n";
+  }
   if (!can_unwind()) text += "For native stacks, install libunwind8.\n";
   write_all(STDOUT_FILENO, text);
   return complete ? 0 : 1;

@@ -59,7 +59,7 @@ GUARD_HOOK("groups", make_group,
     shielded([&] {
       const auto path = read_store_path(*store);
       if (path)
-        group = begin_group(self, *path, rank, size,
+        group = begin_group(self, Backend::kGloo, *path, rank, size,
                             field_at<int64_t>(*options, torch_layout::kBackendOptionsTimeout));
       if (group != nullptr) wait.emplace(WaitKind::kGroup, group->record->key, group->short_timeout);
     });

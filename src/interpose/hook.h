@@ -9,6 +9,7 @@
 #include <atomic>
 #include <span>
 #include <type_traits>
+#include <utility>
 
 #include "monitor/lifecycle.h"
 
@@ -24,6 +25,10 @@ struct Hook {
 };
 
 std::span<Hook> all_hooks();
+
+// A PyTorch without CUDA has none of the functions of these areas.
+constexpr const char* kGpuArea = "gpu kernels";
+constexpr const char* kNcclArea = "nccl groups";
 
 // The caller provides the storage for such a result, so its true size does not matter as long as it is never
 // moved. The constructor has no definition: a move would fail to link.

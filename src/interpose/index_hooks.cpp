@@ -11,35 +11,43 @@ namespace guard {
 namespace {
 
 // `list` is a c10::List<std::optional<Tensor>>, with an entry for each dimension that x[...] names.
-Scan examine_subscripts(const Tensor& indexed, const void* list) {
+void list_subscripts(Demands& demands, const Tensor& indexed, const void* list) {
   const auto& entries = field_at<std::vector<torch_layout::IValue>>(field_at<const void*>(list, 0),
                                                                     torch_layout::kListElements);
   int64_t dim = 0;
+  bool has_mask = false;
   for (const torch_layout::IValue& entry : entries) {
     const Tensor index{entry.tag == torch_layout::kTensorTag ? entry.payload : nullptr};
-    const auto data = data_of(index);
-    if (data && (data->dtype == kBool || data->dtype == kUint8)) {
-      dim += std::ssize(data->sizes);
-    } else if (Scan fault = examine_index(indexed, dim++, index, Negatives::kCountFromEnd)) {
-      return fault;
+    if (const TensorInfo info = describe(index);
+        info.present != 0 && (info.dtype == kBool || info.dtype == kUint8)) {
+      dim += info.dims;
+      has_mask = true;
+    } else {
+      demands.add_index(indexed, dim++, index, Negatives::kCountFromEnd);
     }
   }
-  return std::nullopt;
+  // A mask that selects nothing leaves the other indices unused, and only the GPU knows whether it does.
+  if (has_mask && gpu_of(indexed) != kHost && state().options.mode == Mode::kStrict)
+    demands.arguments.clear();
 }
 
 // Under a tensor subclass, the kernel may be running for other arguments than the operation's.
-Scan examine_current_subscripts(const Tensor& indexed) {
+void list_current_subscripts(Demands& demands, const Tensor& indexed) {
   const Operation* operation = current_operation();
-  if (operation == nullptr || operation->indices == nullptr ||
-      operation->subject->implementation != indexed.implementation) {
-    return std::nullopt;
+  if (operation != nullptr && operation->indices != nullptr &&
+      operation->subject->implementation == indexed.implementation) {
+    list_subscripts(demands, indexed, operation->indices);
   }
-  return examine_subscripts(indexed, operation->indices);
 }
 
-Scan examine_flat_index(const Tensor& indexed, const Tensor& index) {
-  const int64_t count = describe(indexed).numel;
-  return examine(index, &indexed, scan_range, -count, count - 1, std::nullopt);
+template <class Function, class... Arguments>
+auto watch_flat_index(const char* name, const Tensor& indexed, const Tensor& index, Function* real,
+                      Arguments&&... arguments) {
+  const auto list = [&](Demands& demands) {
+    const int64_t count = describe(indexed).numel;
+    demands.add(index, &indexed, {.min = -count, .max = count - 1});
+  };
+  return watch_kernel({name, FaultRole::kIndex, indexed}, list, real, arguments...);
 }
 
 template <class Function, class... Arguments>
@@ -49,7 +57,8 @@ auto watch_index(const char* name, const Tensor& indexed, int64_t dim, const Ten
   const FaultRole role =
       operation != nullptr && operation->role == FaultRole::kTokenId ? operation->role : FaultRole::kIndex;
   return watch_kernel(
-      name, role, [&] { return examine_index(indexed, dim, index); }, real, arguments...);
+      {name, role, indexed}, [&](Demands& demands) { demands.add_index(indexed, dim, index); }, real,
+      arguments...);
 }
 
 }  // namespace
@@ -57,60 +66,72 @@ auto watch_index(const char* name, const Tensor& indexed, int64_t dim, const Ten
 #define GUARD_UNPACK(...) __VA_ARGS__
 
 // A structured kernel that starts with (tensor, dim, index). `parameters` and `arguments` are the rest.
-#define GUARD_INDEX_KERNEL(name, op, symbol, parameters, arguments)                                         \
-  GUARD_HOOK("indices", name, "_ZN2at6native" symbol, void, void* self, const Tensor& indexed, int64_t dim, \
-             const Tensor& index, GUARD_UNPACK parameters) {                                                \
-    watch_index(op, indexed, dim, index, GUARD_REAL(name), self, indexed, dim, index,                       \
-                GUARD_UNPACK arguments);                                                                    \
+#define GUARD_INDEX_KERNEL(area, name, op, symbol, parameters, arguments)                              \
+  GUARD_HOOK(area, name, "_ZN2at6native" symbol, void, void* self, const Tensor& indexed, int64_t dim, \
+             const Tensor& index, GUARD_UNPACK parameters) {                                           \
+    watch_index(op, indexed, dim, index, GUARD_REAL(name), self, indexed, dim, index,                  \
+                GUARD_UNPACK arguments);                                                               \
   }
 
 #define KERNEL "4implERKNS_6TensorElS4_"
 #define SCALAR "RKN3c106ScalarE"
 #define TEXT "St17basic_string_viewIcSt11char_traitsIcEE"
 
-GUARD_INDEX_KERNEL(gather_kernel, "gather", "21structured_gather_out" KERNEL "bS4_", (bool sparse, void* out),
-                   (sparse, out))
-GUARD_INDEX_KERNEL(scatter_tensor, "scatter", "26structured_scatter_src_out" KERNEL "S4_S4_",
+GUARD_INDEX_KERNEL("indices", gather_kernel, "gather", "21structured_gather_out" KERNEL "bS4_",
+                   (bool sparse, void* out), (sparse, out))
+GUARD_INDEX_KERNEL("indices", scatter_tensor, "scatter", "26structured_scatter_src_out" KERNEL "S4_S4_",
                    (void* source, void* out), (source, out))
-GUARD_INDEX_KERNEL(scatter_value, "scatter", "28structured_scatter_value_out" KERNEL SCALAR "S4_",
+GUARD_INDEX_KERNEL("indices", scatter_value, "scatter", "28structured_scatter_value_out" KERNEL SCALAR "S4_",
                    (void* value, void* out), (value, out))
-GUARD_INDEX_KERNEL(scatter_add, "scatter_add", "22structured_scatter_add" KERNEL "S4_S4_",
+GUARD_INDEX_KERNEL("indices", scatter_add, "scatter_add", "22structured_scatter_add" KERNEL "S4_S4_",
                    (void* source, void* out), (source, out))
-GUARD_INDEX_KERNEL(scatter_tensor_reduce, "scatter",
+GUARD_INDEX_KERNEL("indices", scatter_tensor_reduce, "scatter",
                    "29structured_scatter_reduce_out" KERNEL "S4_" TEXT "S4_",
                    (void* source, std::string_view reduce, void* out), (source, reduce, out))
-GUARD_INDEX_KERNEL(scatter_value_reduce, "scatter",
+GUARD_INDEX_KERNEL("indices", scatter_value_reduce, "scatter",
                    "35structured_scatter_value_reduce_out" KERNEL SCALAR TEXT "S4_",
                    (void* value, std::string_view reduce, void* out), (value, reduce, out))
-GUARD_INDEX_KERNEL(scatter_reduce, "scatter_reduce",
+GUARD_INDEX_KERNEL("indices", scatter_reduce, "scatter_reduce",
                    "29structured_scatter_reduce_two" KERNEL "S4_" TEXT "bS4_",
                    (void* source, std::string_view reduce, bool include_self, void* out),
                    (source, reduce, include_self, out))
-GUARD_INDEX_KERNEL(index_copy, "index_copy", "25structured_index_copy_out" KERNEL "S4_S4_",
+GUARD_INDEX_KERNEL("indices", index_copy, "index_copy", "25structured_index_copy_out" KERNEL "S4_S4_",
                    (void* source, void* out), (source, out))
-GUARD_INDEX_KERNEL(index_add, "index_add", "28structured_index_add_cpu_out" KERNEL "S4_" SCALAR "S4_",
+GUARD_INDEX_KERNEL("indices", index_add, "index_add",
+                   "28structured_index_add_cpu_out" KERNEL "S4_" SCALAR "S4_",
                    (void* source, void* alpha, void* out), (source, alpha, out))
-GUARD_INDEX_KERNEL(index_reduce, "index_reduce", "31structured_index_reduce_cpu_out" KERNEL "S4_" TEXT "bS4_",
+GUARD_INDEX_KERNEL("indices", index_reduce, "index_reduce",
+                   "31structured_index_reduce_cpu_out" KERNEL "S4_" TEXT "bS4_",
+                   (void* source, std::string_view reduce, bool include_self, void* out),
+                   (source, reduce, include_self, out))
+GUARD_INDEX_KERNEL(kGpuArea, gpu_index_add, "index_add",
+                   "29structured_index_add_cuda_out" KERNEL "S4_" SCALAR "S4_",
+                   (void* source, void* alpha, void* out), (source, alpha, out))
+GUARD_INDEX_KERNEL(kGpuArea, gpu_index_reduce, "index_reduce",
+                   "32structured_index_reduce_cuda_out" KERNEL "S4_" TEXT "bS4_",
                    (void* source, std::string_view reduce, bool include_self, void* out),
                    (source, reduce, include_self, out))
 
-GUARD_HOOK("indices", index_select, "_ZN2at6native17index_select_cpu_ERKNS_6TensorElS3_", Returned,
-           const Tensor& indexed, int64_t dim, const Tensor& index) {
-  return watch_index("index_select", indexed, dim, index, GUARD_REAL(index_select), indexed, dim, index);
-}
+#define GUARD_SELECT_HOOKS(area, name, symbol, symbol_with_out)                                          \
+  GUARD_HOOK(area, name, "_ZN2at6native" symbol "ERKNS_6TensorElS3_", Returned, const Tensor& indexed,   \
+             int64_t dim, const Tensor& index) {                                                         \
+    return watch_index("index_select", indexed, dim, index, GUARD_REAL(name), indexed, dim, index);      \
+  }                                                                                                      \
+  GUARD_HOOK(area, name##_out, "_ZN2at6native" symbol_with_out "ERKNS_6TensorElS3_RS1_", void*,          \
+             const Tensor& indexed, int64_t dim, const Tensor& index, void* out) {                       \
+    return watch_index("index_select", indexed, dim, index, GUARD_REAL(name##_out), indexed, dim, index, \
+                       out);                                                                             \
+  }
 
-GUARD_HOOK("indices", index_select_out, "_ZN2at6native21index_select_out_cpu_ERKNS_6TensorElS3_RS1_", void*,
-           const Tensor& indexed, int64_t dim, const Tensor& index, void* out) {
-  return watch_index("index_select", indexed, dim, index, GUARD_REAL(index_select_out), indexed, dim, index,
-                     out);
-}
+GUARD_SELECT_HOOKS("indices", index_select, "17index_select_cpu_", "21index_select_out_cpu_")
+GUARD_SELECT_HOOKS(kGpuArea, gpu_index_select, "17index_select_cuda", "21index_select_out_cuda")
 
 GUARD_HOOK("indices", index_fill, "_ZN2at6native11index_fill_ERNS_6TensorElRKS1_" SCALAR, void*,
            const Tensor& indexed, int64_t dim, const Tensor& index, void* value) {
   return watch_kernel(
-      "index_fill", FaultRole::kIndex,
-      [&] { return examine_index(indexed, dim, index, Negatives::kCountFromEnd); }, GUARD_REAL(index_fill),
-      indexed, dim, index, value);
+      {"index_fill", FaultRole::kIndex, indexed},
+      [&](Demands& demands) { demands.add_index(indexed, dim, index, Negatives::kCountFromEnd); },
+      GUARD_REAL(index_fill), indexed, dim, index, value);
 }
 
 GUARD_HOOK("indices", subscript,
@@ -125,30 +146,28 @@ GUARD_HOOK("indices", subscript_kernel,
            "_ZN2at6native20structured_index_out4implERKNS_6TensorEN3c1011SmallVectorIlLj5EEES7_S4_", void,
            void* self, const Tensor& indexed, void* sizes, void* strides, void* out) {
   watch_kernel(
-      "x[...]", FaultRole::kIndex, [&] { return examine_current_subscripts(indexed); },
-      GUARD_REAL(subscript_kernel), self, indexed, sizes, strides, out);
+      {"x[...]", FaultRole::kIndex, indexed},
+      [&](Demands& demands) { list_current_subscripts(demands, indexed); }, GUARD_REAL(subscript_kernel),
+      self, indexed, sizes, strides, out);
 }
 
 GUARD_HOOK("indices", index_put,
            "_ZN2at6native16_index_put_impl_ERNS_6TensorERKN3c104ListISt8optionalIS1_EEERKS1_bb", void*,
            const Tensor& indexed, const void* indices, void* values, bool accumulate, bool unsafe) {
   return watch_kernel(
-      "index_put", FaultRole::kIndex, [&] { return examine_subscripts(indexed, indices); },
-      GUARD_REAL(index_put), indexed, indices, values, accumulate, unsafe);
+      {"index_put", FaultRole::kIndex, indexed},
+      [&](Demands& demands) { list_subscripts(demands, indexed, indices); }, GUARD_REAL(index_put), indexed,
+      indices, values, accumulate, unsafe);
 }
 
 GUARD_HOOK("indices", take, "_ZN2at6native8take_outERKNS_6TensorES3_RS1_", void*, const Tensor& indexed,
            const Tensor& index, void* out) {
-  return watch_kernel(
-      "take", FaultRole::kIndex, [&] { return examine_flat_index(indexed, index); }, GUARD_REAL(take),
-      indexed, index, out);
+  return watch_flat_index("take", indexed, index, GUARD_REAL(take), indexed, index, out);
 }
 
 GUARD_HOOK("indices", put, "_ZN2at6native4put_ERNS_6TensorERKS1_S4_b", void*, const Tensor& indexed,
            const Tensor& index, void* source, bool accumulate) {
-  return watch_kernel(
-      "put", FaultRole::kIndex, [&] { return examine_flat_index(indexed, index); }, GUARD_REAL(put), indexed,
-      index, source, accumulate);
+  return watch_flat_index("put", indexed, index, GUARD_REAL(put), indexed, index, source, accumulate);
 }
 
 }  // namespace guard

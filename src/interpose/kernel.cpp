@@ -1,5 +1,6 @@
 #include "interpose/kernel.h"
 
+#include "interpose/cuda_call.h"
 #include "monitor/faults.h"
 #include "monitor/membership.h"
 #include "process/python_stack.h"
@@ -12,63 +13,115 @@ constinit thread_local const Operation* open_operation = nullptr;
 // Kernels call one another, and only the outermost has the program's own arguments.
 constinit thread_local bool in_kernel = false;
 
+// The tensor that `subject` is a flat view of.
+TensorInfo unflatten(const Tensor& subject, const TensorInfo& described) {
+  const Tensor* base = described.dims == 1 ? base_of(subject) : nullptr;
+  if (base == nullptr) return {};
+  const TensorInfo whole = describe(*base);
+  const bool is_whole = whole.dims > 1 && whole.numel == described.numel;
+  return is_whole && is_contiguous(subject) && is_contiguous(*base) ? whole : TensorInfo{};
+}
+
+// A kernel with nothing to write is never launched, and so checks nothing.
+bool has_no_work(const Argument& argument) {
+  const Demand& demand = argument.demand;
+  return argument.data.numel == 0 ||
+         (demand.rule == FaultRule::kIndexRange && demand.other.present != 0 && demand.other.numel == 0);
+}
+
 }  // namespace
 
 const Operation*& current_operation() { return open_operation; }
 
-KernelScope::KernelScope(const char* name, FaultRole role) : name_(name), role_(role) {
+Demand* Demands::add(const Tensor& subject, const Tensor* other, const Demand& demand) {
+  const auto data = data_of(subject);
+  if (!data) return nullptr;
+  Demand& added = arguments.emplace_back(Argument{demand, *data}).demand;
+  added.subject = describe(subject);
+  added.unflattened = unflatten(subject, added.subject);
+  if (other != nullptr) added.other = describe(*other);
+  return &added;
+}
+
+Demand* Demands::add_index(const Tensor& indexed, int64_t dim, const Tensor& index, Negatives negatives,
+                           std::optional<int64_t> ignored) {
+  if (!is_defined(indexed)) return nullptr;
+  const std::span<const int64_t> sizes = sizes_of(indexed);
+  // A tensor with no dimensions is indexed as if it had one of size 1.
+  const int64_t dims = std::max<int64_t>(std::ssize(sizes), 1);
+  if (dim < 0) dim += dims;
+  if (dim < 0 || dim >= dims) return nullptr;
+  const int64_t size = sizes.empty() ? 1 : sizes[dim];
+  return add(index, &indexed,
+             {.min = negatives == Negatives::kRejected ? 0 : -size,
+              .max = size - 1,
+              .special = ignored,
+              .dim = static_cast<int32_t>(dim)});
+}
+
+KernelScope::KernelScope(const Kernel& kernel)
+    : call_{.name = kernel.name, .device = kHost}, role_(kernel.role) {
   if (in_kernel || !is_on_guard()) return;
-  if (open_operation != nullptr && open_operation->role == role) name_ = open_operation->name;
+  if (open_operation != nullptr && open_operation->role == role_) call_.name = open_operation->name;
   record_unless_helper();
-  site_ = count_site(name_, Importance::kOptional);
+  call_.site = count_site(call_.name, Importance::kOptional);
+  if (uses_gpu()) call_.device = gpu_of(kernel.placed);
   watching_ = in_kernel = true;
 }
 
 KernelScope::~KernelScope() {
   if (watching_) in_kernel = false;
+  if (origin_) close_kept_arguments(call_);
+}
+
+void KernelScope::add_context(Demand& demand) const {
+  if (demand.role == FaultRole::kIndex) demand.role = role_;
+  if (open_operation == nullptr || open_operation->name != call_.name || open_operation->indices != nullptr)
+    return;
+  const TensorInfo passed = describe(*open_operation->subject);
+  if (passed.numel != demand.subject.numel) return;
+  demand.subject = passed;
+  if (open_operation->other != nullptr) demand.other = describe(*open_operation->other);
+  if (const TensorInfo whole = unflatten(*open_operation->subject, passed);
+      passed.dims != 1 || whole.present != 0)
+    demand.unflattened = whole;
 }
 
 void KernelScope::record(Fault fault) const {
-  if (fault.role == FaultRole::kIndex) fault.role = role_;
-  if (open_operation != nullptr && open_operation->name == name_ && open_operation->indices == nullptr) {
-    if (const auto passed = with_tensors(fault, *open_operation->subject);
-        passed && passed->subject.numel == fault.subject.numel) {
-      fault.subject = passed->subject;
-      if (open_operation->other != nullptr) fault.other = describe(*open_operation->other);
-      if (fault.subject.dims != 1 || passed->unflattened.present != 0)
-        fault.unflattened = passed->unflattened;
+  fault.stack = call_.site != 0 ? call_.site : record_own_stack();
+  record_fault(fault, call_.name);
+}
+
+void KernelScope::explain_exception(Demands& demands) const {
+  for (Argument& argument : demands.arguments) {
+    add_context(argument.demand);
+    if (const Scan fault = argument.data.gpu == kHost ? scan(argument.demand, argument.data) : std::nullopt)
+      return record(*fault);
+  }
+}
+
+std::string KernelScope::guard_launch(Demands& demands) {
+  const auto stream = current_stream(call_.device);
+  if (!stream || demands.arguments.empty() || std::ranges::any_of(demands.arguments, has_no_work)) return "";
+  call_.stream = *stream;
+  Journal& journal = own_journal();
+  call_.operation = shared::add(journal.counters.operations, 1);
+  origin_.emplace(Origin::kOperation, call_.operation);
+  Kept kept = Kept::kYes;
+  for (Argument& argument : demands.arguments) {
+    add_context(argument.demand);
+    auto checked = state().options.mode == Mode::kStrict ? scan_now(call_, argument) : std::nullopt;
+    if (checked && *checked) {
+      (*checked)->found_by = FoundBy::kGuard;
+      record(**checked);
+      return explain_latest_fault();
     }
+    if (!checked) kept = std::max(kept, keep_argument(call_, argument));
   }
-  fault.stack = site_ != 0 ? site_ : record_own_stack();
-  record_fault(fault, name_);
-}
-
-Scan with_tensors(Scan fault, const Tensor& subject, const Tensor* other, int64_t dim) {
-  if (!fault) return fault;
-  fault->subject = describe(subject);
-  fault->dim = static_cast<int32_t>(dim);
-  if (other != nullptr) fault->other = describe(*other);
-  fault->unflattened = {};
-  if (const Tensor* base = base_of(subject);
-      base != nullptr && fault->subject.dims == 1 && is_contiguous(subject) && is_contiguous(*base)) {
-    if (const TensorInfo whole = describe(*base); whole.dims > 1 && whole.numel == fault->subject.numel)
-      fault->unflattened = whole;
-  }
-  return fault;
-}
-
-Scan examine_index(const Tensor& indexed, int64_t dim, const Tensor& index, Negatives negatives,
-                   std::optional<int64_t> ignored) {
-  const auto data = data_of(index);
-  if (!data || !is_defined(indexed)) return std::nullopt;
-  const std::span<const int64_t> sizes = sizes_of(indexed);
-  // A tensor with no dimensions is indexed as if it had one of size 1.
-  const int64_t dims = std::max<int64_t>(std::ssize(sizes), 1);
-  if (dim < 0) dim += dims;
-  if (dim < 0 || dim >= dims) return std::nullopt;
-  const int64_t size = sizes.empty() ? 1 : sizes[dim];
-  return with_tensors(scan_range(*data, negatives == Negatives::kRejected ? 0 : -size, size - 1, ignored),
-                      index, &indexed, dim);
+  const Demand& first = demands.arguments.front().demand;
+  shared::publish(journal.operations[call_.operation % Journal::kOperations],
+                  {call_.operation, first.subject, first.other, call_.site, kept});
+  return "";
 }
 
 }  // namespace guard

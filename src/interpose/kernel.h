@@ -1,10 +1,15 @@
-// Watches a CPU kernel that checks its own arguments. A healthy call is only counted. The arguments are read
-// once PyTorch has thrown, as its exception passes by.
+// Watches a kernel that checks its own arguments.
+//
+// On the CPU a healthy call is only counted, and the arguments are read once PyTorch has thrown. On a GPU the
+// error comes much later, so the arguments are kept beforehand, or in strict mode checked beforehand.
 #pragma once
 
+#include <vector>
+
 #include "interpose/hook.h"
+#include "monitor/index_ring.h"
+#include "monitor/launches.h"
 #include "monitor/state.h"
-#include "process/scan.h"
 
 namespace guard {
 
@@ -20,50 +25,73 @@ struct Operation {
 
 const Operation*& current_operation();
 
+enum class Negatives { kRejected, kCountFromEnd };
+
+// What a kernel demands of its tensors, in the order in which it checks them.
+class Demands {
+ public:
+  // Null if the tensor cannot be read.
+  Demand* add(const Tensor& subject, const Tensor* other, const Demand& demand);
+
+  // `index` against dimension `dim` of `indexed`.
+  Demand* add_index(const Tensor& indexed, int64_t dim, const Tensor& index,
+                    Negatives negatives = Negatives::kRejected, std::optional<int64_t> ignored = {});
+
+  std::vector<Argument> arguments;
+};
+
+struct Kernel {
+  const char* name;
+  FaultRole role;
+  const Tensor& placed;  // it runs where this tensor is
+};
+
 class KernelScope {
  public:
-  KernelScope(const char* name, FaultRole role);
+  explicit KernelScope(const Kernel& kernel);
   ~KernelScope();
   KernelScope(const KernelScope&) = delete;
   KernelScope& operator=(const KernelScope&) = delete;
 
-  bool is_watching() const { return watching_; }
-  void record(Fault fault) const;
+  bool is_on_cpu() const { return watching_ && call_.device == kHost; }
+  bool is_on_gpu() const { return watching_ && call_.device != kHost; }
+
+  void explain_exception(Demands& demands) const;
+
+  // Returns a report if the kernel must not run.
+  std::string guard_launch(Demands& demands);
 
  private:
-  const char* name_;
+  void add_context(Demand& demand) const;
+  void record(Fault fault) const;
+
+  KernelCall call_;
   FaultRole role_;
-  StackId site_ = 0;
   bool watching_ = false;
+  std::optional<OriginScope> origin_;
 };
 
-// `examine` returns a Scan.
-template <class Examine, class Function, class... Arguments>
-auto watch_kernel(const char* name, FaultRole role, Examine examine, Function* real,
-                  Arguments&&... arguments) {
-  const KernelScope scope(name, role);
+// `list` fills in a Demands.
+template <class List, class Function, class... Arguments>
+auto watch_kernel(const Kernel& kernel, List list, Function* real, Arguments&&... arguments) {
+  KernelScope scope(kernel);
+  const auto with_demands = [&](auto use) {
+    shielded([&] {
+      Demands demands;
+      list(demands);
+      use(demands);
+    });
+  };
+  if (scope.is_on_gpu()) {
+    std::string refusal;
+    with_demands([&](Demands& demands) { refusal = scope.guard_launch(demands); });
+    if (!refusal.empty()) raise_torch_error(refusal.c_str());
+  }
   return run_watched([&] { return real(arguments...); },
                      [&] {
-                       if (!scope.is_watching()) return;
-                       shielded([&] {
-                         if (const Scan fault = examine()) scope.record(*fault);
-                       });
+                       if (scope.is_on_cpu())
+                         with_demands([&](Demands& demands) { scope.explain_exception(demands); });
                      });
 }
-
-// Adds what the tensors are to a fault found in `subject`.
-Scan with_tensors(Scan fault, const Tensor& subject, const Tensor* other = nullptr, int64_t dim = -1);
-
-template <class Scanner, class... Arguments>
-Scan examine(const Tensor& subject, const Tensor* other, Scanner scanner, Arguments... arguments) {
-  const auto data = data_of(subject);
-  return data ? with_tensors(scanner(*data, arguments...), subject, other) : std::nullopt;
-}
-
-enum class Negatives { kRejected, kCountFromEnd };
-
-// `index` against dimension `dim` of `indexed`.
-Scan examine_index(const Tensor& indexed, int64_t dim, const Tensor& index,
-                   Negatives negatives = Negatives::kRejected, std::optional<int64_t> ignored = {});
 
 }  // namespace guard

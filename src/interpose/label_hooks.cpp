@@ -6,29 +6,27 @@
 namespace guard {
 namespace {
 
-Scan examine_labels(const Tensor& scores, const Tensor& labels, int64_t ignore_index) {
-  return examine_index(scores, sizes_of(scores).size() == 1 ? 0 : 1, labels, Negatives::kRejected,
-                       ignore_index);
+template <class Function, class... Arguments>
+auto watch_labels(const Tensor& scores, const Tensor& labels, int64_t ignore_index, Function* real,
+                  Arguments&&... arguments) {
+  const auto list = [&](Demands& demands) {
+    demands.add_index(scores, sizes_of(scores).size() == 1 ? 0 : 1, labels, Negatives::kRejected,
+                      ignore_index);
+  };
+  return watch_kernel({"nll_loss", FaultRole::kClassLabel, scores}, list, real, arguments...);
 }
 
-Scan examine_bags(const Tensor& table, const Tensor& indices, const Tensor& offsets) {
-  if (Scan fault = examine_index(table, 0, indices)) {
-    // A two-dimensional input is flattened before it gets here.
-    if (fault->unflattened.present != 0 && fault->unflattened.sizes[0] == describe(offsets).numel) {
-      fault->subject = std::exchange(fault->unflattened, {});
-    }
-    return fault;
+void list_bags(Demands& demands, const Tensor& table, const Tensor& indices, const Tensor& offsets) {
+  // A two-dimensional input is flattened before it gets here.
+  if (Demand* ids = demands.add_index(table, 0, indices);
+      ids != nullptr && ids->unflattened.present != 0 &&
+      ids->unflattened.sizes[0] == describe(offsets).numel) {
+    ids->subject = std::exchange(ids->unflattened, {});
   }
-  return examine(offsets, &indices, scan_offsets, describe(indices).numel);
-}
-
-Scan examine_one_hot(const Tensor& labels, int64_t classes) {
-  const auto data = data_of(labels);
-  if (!data) return std::nullopt;
-  // With no count given, the largest label sets it.
-  Scan fault = scan_range(*data, 0, classes < 0 ? INT64_MAX : classes - 1);
-  if (fault && classes < 0) fault->max = std::max<int64_t>(fault->largest, 0);
-  return with_tensors(fault, labels);
+  // The GPU's kernel never reads the first offset.
+  const int64_t count = describe(indices).numel;
+  demands.add(offsets, &indices,
+              {.rule = FaultRule::kOffsetOrder, .min = gpu_of(table) == kHost ? 0 : count, .max = count});
 }
 
 }  // namespace
@@ -54,28 +52,32 @@ GUARD_HOOK("labels", nll_loss, NATIVE "18nll_loss_nd_symint" LOSS_ARGUMENTS "N3c
   return GUARD_REAL(nll_loss)(scores, labels, weight, reduction, ignore_index);
 }
 
-GUARD_HOOK("labels", nll_loss_kernel,
-           NATIVE
-           "35structured_nll_loss_forward_out_cpu4implERKNS_6TensorES4_NS_17OptionalTensorRefEllS4_S4_",
-           void, void* self, const Tensor& scores, const Tensor& labels, void* weight, int64_t reduction,
-           int64_t ignore_index, const void* output, const void* total) {
-  watch_kernel(
-      "nll_loss", FaultRole::kClassLabel, [&] { return examine_labels(scores, labels, ignore_index); },
-      GUARD_REAL(nll_loss_kernel), self, scores, labels, weight, reduction, ignore_index, output, total);
-}
+#define GUARD_LOSS_HOOK(area, name, symbol)                                                               \
+  GUARD_HOOK(area, name, NATIVE symbol "4implERKNS_6TensorES4_NS_17OptionalTensorRefEllS4_S4_", void,     \
+             void* self, const Tensor& scores, const Tensor& labels, void* weight, int64_t reduction,     \
+             int64_t ignore_index, const void* output, const void* total) {                               \
+    watch_labels(scores, labels, ignore_index, GUARD_REAL(name), self, scores, labels, weight, reduction, \
+                 ignore_index, output, total);                                                            \
+  }
 
-GUARD_HOOK("labels", nll_loss_spatial, NATIVE "22nll_loss2d_forward_cpu" LOSS_ARGUMENTS "l", Returned,
-           const Tensor& scores, const Tensor& labels, const void* weight, int64_t reduction,
-           int64_t ignore_index) {
-  return watch_kernel(
-      "nll_loss", FaultRole::kClassLabel, [&] { return examine_labels(scores, labels, ignore_index); },
-      GUARD_REAL(nll_loss_spatial), scores, labels, weight, reduction, ignore_index);
-}
+GUARD_LOSS_HOOK("labels", nll_loss_kernel, "35structured_nll_loss_forward_out_cpu")
+GUARD_LOSS_HOOK(kGpuArea, gpu_nll_loss, "36structured_nll_loss_forward_out_cuda")
+
+#define GUARD_SPATIAL_LOSS_HOOK(area, name, symbol)                                                        \
+  GUARD_HOOK(area, name, NATIVE symbol LOSS_ARGUMENTS "l", Returned, const Tensor& scores,                 \
+             const Tensor& labels, const void* weight, int64_t reduction, int64_t ignore_index) {          \
+    return watch_labels(scores, labels, ignore_index, GUARD_REAL(name), scores, labels, weight, reduction, \
+                        ignore_index);                                                                     \
+  }
+
+GUARD_SPATIAL_LOSS_HOOK("labels", nll_loss_spatial, "22nll_loss2d_forward_cpu")
+GUARD_SPATIAL_LOSS_HOOK(kGpuArea, gpu_nll_loss_spatial, "23nll_loss2d_forward_cuda")
 
 GUARD_HOOK("labels", one_hot, NATIVE "7one_hotERKNS_6TensorEl", Returned, const Tensor& labels,
            int64_t classes) {
   return watch_kernel(
-      "one_hot", FaultRole::kClassLabel, [&] { return examine_one_hot(labels, classes); },
+      {"one_hot", FaultRole::kClassLabel, labels},
+      [&](Demands& demands) { demands.add(labels, nullptr, {.max = classes < 0 ? INT64_MAX : classes - 1}); },
       GUARD_REAL(one_hot), labels, classes);
 }
 
@@ -86,23 +88,31 @@ GUARD_HOOK("labels", embedding, NATIVE "16embedding_symintERKNS_6TensorES3_N3c10
   return GUARD_REAL(embedding)(table, ids, padding, scale, sparse);
 }
 
-GUARD_HOOK("labels", embedding_renorm, NATIVE "21embedding_renorm_cpu_ERNS_6TensorERKS1_dd", void*,
-           const Tensor& table, const Tensor& ids, double max_norm, double norm_type) {
-  return watch_kernel(
-      "embedding (max_norm)", FaultRole::kTokenId, [&] { return examine_index(table, 0, ids); },
-      GUARD_REAL(embedding_renorm), table, ids, max_norm, norm_type);
-}
-
-#define GUARD_BAG_HOOK(name, symbol)                                                                        \
-  GUARD_HOOK("labels", name, NATIVE symbol BAG_ARGUMENTS, Returned, const Tensor& table,                    \
-             const Tensor& indices, const Tensor& offsets, bool scale, int64_t mode, bool sparse,           \
-             const void* weights, bool has_last_offset, int64_t padding) {                                  \
-    return watch_kernel(                                                                                    \
-        "embedding_bag", FaultRole::kTokenId, [&] { return examine_bags(table, indices, offsets); },        \
-        GUARD_REAL(name), table, indices, offsets, scale, mode, sparse, weights, has_last_offset, padding); \
+#define GUARD_RENORM_HOOK(area, name, symbol, negatives)                                                 \
+  GUARD_HOOK(area, name, NATIVE symbol "ERNS_6TensorERKS1_dd", void*, const Tensor& table,               \
+             const Tensor& ids, double max_norm, double norm_type) {                                     \
+    return watch_kernel(                                                                                 \
+        {"embedding (max_norm)", FaultRole::kTokenId, table},                                            \
+        [&](Demands& demands) { demands.add_index(table, 0, ids, negatives); }, GUARD_REAL(name), table, \
+        ids, max_norm, norm_type);                                                                       \
   }
 
-GUARD_BAG_HOOK(embedding_bag, "18_embedding_bag_cpu")
-GUARD_BAG_HOOK(embedding_bag_inference, "31_embedding_bag_forward_only_cpu")
+GUARD_RENORM_HOOK("labels", embedding_renorm, "21embedding_renorm_cpu_", Negatives::kRejected)
+GUARD_RENORM_HOOK(kGpuArea, gpu_embedding_renorm, "22embedding_renorm_cuda_", Negatives::kCountFromEnd)
+
+#define GUARD_BAG_HOOK(area, name, symbol)                                                                  \
+  GUARD_HOOK(area, name, NATIVE symbol BAG_ARGUMENTS, Returned, const Tensor& table, const Tensor& indices, \
+             const Tensor& offsets, bool scale, int64_t mode, bool sparse, const void* weights,             \
+             bool has_last_offset, int64_t padding) {                                                       \
+    return watch_kernel(                                                                                    \
+        {"embedding_bag", FaultRole::kTokenId, table},                                                      \
+        [&](Demands& demands) { list_bags(demands, table, indices, offsets); }, GUARD_REAL(name), table,    \
+        indices, offsets, scale, mode, sparse, weights, has_last_offset, padding);                          \
+  }
+
+GUARD_BAG_HOOK("labels", embedding_bag, "18_embedding_bag_cpu")
+GUARD_BAG_HOOK("labels", embedding_bag_inference, "31_embedding_bag_forward_only_cpu")
+GUARD_BAG_HOOK(kGpuArea, gpu_embedding_bag, "19_embedding_bag_cuda")
+GUARD_BAG_HOOK(kGpuArea, gpu_embedding_bag_inference, "32_embedding_bag_forward_only_cuda")
 
 }  // namespace guard

@@ -3,7 +3,7 @@
 
 #include "interpose/hook.h"
 #include "journal/dtype.h"
-#include "monitor/admission.h"
+#include "monitor/backward.h"
 #include "monitor/membership.h"
 #include "monitor/thread_slots.h"
 #include "monitor/works.h"
@@ -51,6 +51,13 @@ GUARD_HOOK("waits", backward,
     pass.emplace();
   }
   return GUARD_REAL(backward)(self, roots, inputs, keep_graph, create_graph, accumulate, outputs);
+}
+
+GUARD_HOOK("waits", autograd_thread,
+           "_ZN5torch8autograd6Engine11thread_initEiRKSt10shared_ptrINS0_10ReadyQueueEEb", void, void* self,
+           int device, const void* queue, bool counted) {
+  note_autograd_thread();
+  GUARD_REAL(autograd_thread)(self, device, queue, counted);
 }
 
 }  // namespace guard

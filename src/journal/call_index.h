@@ -12,9 +12,10 @@ namespace guard {
 
 // Calls on one channel pair up in order. `own_rank` is the caller's rank in the group.
 constexpr uint64_t channel_of(const Call& call, int32_t own_rank) {
-  if (!is_transfer(call.op)) return call.group;
+  const uint64_t series = call.series == 0 ? call.group : mix(call.group, call.series);
+  if (!is_transfer(call.op)) return series;
   const bool sends = call.op == Op::kSend;
-  return hash_of(call.group, sends ? own_rank : call.peer, sends ? call.peer : own_rank, call.tag);
+  return hash_of(series, sends ? own_rank : call.peer, sends ? call.peer : own_rank, call.tag);
 }
 
 class IndexKey {
@@ -32,13 +33,16 @@ class IndexKey {
     word_ = ((mix(channel, call.number) | kNeverZero) & kIdentityMask) | (signature & kSignatureMask);
   }
 
-  constexpr uint32_t position() const { return position_; }
+  constexpr uint32_t position(uint8_t lane) const {
+    return (position_ + lane * kLaneOffset) % Journal::kIndex;
+  }
   constexpr uint64_t entry(uint32_t slot) const { return word_ | slot; }
   constexpr bool same_call(uint64_t entry) const { return ((entry ^ word_) & kIdentityMask) == 0; }
   constexpr bool same_signature(uint64_t entry) const { return ((entry ^ word_) & kSignatureMask) == 0; }
   static constexpr uint32_t slot(uint64_t entry) { return entry % Journal::kCalls; }
 
  private:
+  static constexpr uint32_t kLaneOffset = 1021;
   static constexpr uint64_t kIdentityMask = ~uint64_t{0} << 42;
   static constexpr uint64_t kSignatureMask = ~kIdentityMask & ~uint64_t{Journal::kCalls - 1};
   static constexpr uint64_t kNeverZero = uint64_t{1} << 63;

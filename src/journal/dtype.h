@@ -1,6 +1,7 @@
 // Names and widths of PyTorch's element types and reductions, by the codes that events store.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string_view>
@@ -20,6 +21,10 @@ enum DtypeCode : uint8_t {
   kFloat64 = 7,
   kBool = 11,
   kBfloat16 = 15,
+  kFloat8e5m2 = 23,
+  kFloat8e4m3 = 24,
+  kUint32 = 28,
+  kUint64 = 29,
 };
 
 struct Dtype {
@@ -94,15 +99,32 @@ constexpr std::string_view reduction_name(uint8_t code) {
   return code < kReductions.size() ? kReductions[code] : "unknown";
 }
 
+// In the order of ncclDataType_t.
+inline constexpr auto kNcclDtypes =
+    std::to_array<uint8_t>({kInt8, kUint8, kInt32, kUint32, kInt64, kUint64, kFloat16, kFloat32, kFloat64,
+                            kBfloat16, kFloat8e4m3, kFloat8e5m2});
+
+// From ncclRedOp_t. Higher values are handles to a PREMUL_SUM, and differ from rank to rank.
+constexpr uint8_t nccl_reduction(int code) {
+  constexpr auto kCodes = std::to_array<uint8_t>({0, 2, 4, 3, 1, 8});
+  return kCodes[std::min<size_t>(code, kCodes.size() - 1)];
+}
+
 // In the order of Op.
 inline constexpr auto kOpNames = std::to_array<const char*>(
     {"all_reduce", "broadcast", "reduce", "all_gather", "gather", "scatter", "reduce_scatter", "all_to_all",
-     "barrier", "monitored_barrier", "send", "recv"});
+     "barrier", "monitored_barrier", "send", "recv", "connect", "split"});
 
 constexpr const char* op_name(Op op) {
   return static_cast<size_t>(op) < kOpNames.size() ? kOpNames[static_cast<size_t>(op)] : "unknown";
 }
 
 constexpr bool is_transfer(Op op) { return op == Op::kSend || op == Op::kRecv; }
+constexpr bool is_set_up(Op op) { return op == Op::kConnect || op == Op::kSplit; }
+
+// A call that a GPU carries out some time after it has returned.
+constexpr bool runs_on_device(const Call& call) {
+  return call.backend == Backend::kNccl && !is_set_up(call.op);
+}
 
 }  // namespace guard

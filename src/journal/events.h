@@ -41,7 +41,11 @@ enum class Op : uint8_t {
   kMonitoredBarrier,
   kSend,
   kRecv,
+  kConnect,  // the members set up an NCCL communicator
+  kSplit,    // every member takes part in making a communicator from this one
 };
+
+enum class Backend : uint8_t { kGloo, kNccl };
 
 enum class CallState : uint8_t {
   kPending,
@@ -49,6 +53,8 @@ enum class CallState : uint8_t {
   kFailed,
   kRefused,    // libguard stopped it before it ran
   kUntracked,  // it started, and its end will not be seen
+  kCaptured,   // it went into a CUDA graph
+  kDropped,    // NCCL skips a collective of no elements
 };
 
 constexpr uint64_t kUnnumbered = ~uint64_t{0};
@@ -75,6 +81,18 @@ struct Call {
   uint16_t short_deadline;  // the program asked for a timeout that will soon end it
   uint16_t handling;        // barrier: a site that names the exception being handled, or zero
   TensorInfo tensor;        // what this rank contributes, or its buffer if it only receives
+  uint32_t series;          // calls are numbered and paired within a series; zero is the group's own
+  Backend backend;
+  uint8_t lane;  // as its group's
+  uint8_t replayed;
+  uint8_t unused;
+
+  // The rest is NCCL's. Its calls return at once, and run later in the order of their stream.
+  uint32_t batch;  // a hash of the collectives that were grouped with it, in any order, or zero
+  uint32_t stream;
+  uint64_t launch;                // its place among the launches, shared by its batch; zero if not queued
+  std::array<uint64_t, 2> after;  // calls on other streams that it was queued behind
+  Nanos seen_pending;             // when the job last asked about this very call, and it had not ended
 };
 
 struct Group {
@@ -87,7 +105,10 @@ struct Group {
   int32_t size;
   int32_t rank;  // this process's rank in the group
   StackId stack;
-  uint32_t is_default;
+  uint8_t is_default;
+  Backend backend;
+  uint8_t lane;     // tells apart the ranks of a process that drives several GPUs
+  uint8_t is_bare;  // a communicator that the program made without torch.distributed
   std::array<char, 48> name;
 };
 
@@ -97,6 +118,8 @@ enum class WaitKind : uint8_t {
   kGradients,  // DDP waits for every reduction it has started
   kGroup,      // subject: the key of a group that is being made
   kStore,      // init_process_group waits for the job's store
+  kDevice,     // subject and others: the last NCCL call on each stream that a synchronize or copy awaits
+  kEnqueue,    // subject: an NCCL call that has not returned, as while it connects to its peers
 };
 
 // A thread that has made a call, and what it waits for now.
@@ -107,6 +130,8 @@ struct ThreadSlot {
   WaitKind kind;
   uint8_t short_deadline;  // the program will soon get a timeout that it asked for
   uint16_t unused;
+  int64_t on_behalf_of;  // for an autograd thread, the thread that called backward()
+  std::array<uint64_t, 3> others;
 };
 
 struct ThreadSample {
@@ -156,7 +181,13 @@ enum class FaultRole : uint8_t { kIndex, kClassLabel, kTokenId, kPrediction, kTa
 // An int64, or the bits of a double if Fault::is_real.
 using RawNumber = int64_t;
 
-// An argument that PyTorch rejected.
+enum class FoundBy : uint8_t {
+  kException,  // PyTorch raised by itself
+  kDevice,     // its kernel ran on a GPU
+  kGuard,      // libguard raised before the kernel
+};
+
+// An argument that PyTorch rejects.
 struct Fault {
   static constexpr int kWindow = 9;
   uint64_t serial;
@@ -186,8 +217,10 @@ struct Fault {
   uint8_t has_ignore_index;
   uint8_t window_size;
   uint8_t counts_upwards;  // its row counts up by one to the bad value
-  uint16_t unused;
+  FoundBy found_by;
+  uint8_t unused;
   std::array<char, 32> op;
+  uint64_t launches;  // as the header had it then
 };
 
 enum class EndKind : uint32_t { kNone, kExit, kSignal, kEndedByGuard };
@@ -216,8 +249,8 @@ struct StackNode {
 
 constexpr const char* kBackwardSite = "backward";
 
-static_assert(sizeof(TensorInfo) == 64 && sizeof(Call) == 144 && sizeof(Group) == 112);
-static_assert(sizeof(ThreadSlot) == 24 && sizeof(ThreadSample) == 24 && sizeof(Census) == 2336);
-static_assert(sizeof(Fault) == 432 && sizeof(Ending) == 440 && sizeof(StackNode) == 24);
+static_assert(sizeof(TensorInfo) == 64 && sizeof(Call) == 192 && sizeof(Group) == 112);
+static_assert(sizeof(ThreadSlot) == 56 && sizeof(ThreadSample) == 24 && sizeof(Census) == 2336);
+static_assert(sizeof(Fault) == 440 && sizeof(Ending) == 440 && sizeof(StackNode) == 24);
 
 }  // namespace guard

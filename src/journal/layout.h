@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "journal/events.h"
+#include "journal/device_events.h"
 
 namespace guard {
 
@@ -40,6 +40,8 @@ struct Vitals {
   Nanos resumed;    // the process was suspended until then
   Nanos analysed;   // when it last ran the checks for the whole job
   Nanos inspection_wanted;
+  Nanos polled;     // when a thread that makes calls last asked about NCCL work that had not ended
+  Nanos timed_out;  // when PyTorch gave up on an NCCL call
   uint64_t resident_bytes;
   uint64_t shared_used_bytes;  // by everything under the same limit
   uint64_t limit_bytes;
@@ -62,6 +64,8 @@ struct Counters {
   uint64_t open_transfers;  // sends and receives that no wait has seen end
   uint64_t backward_passes;
   uint64_t faults;
+  uint64_t launches;
+  uint64_t operations;
   uint32_t nodes;
   uint32_t string_bytes;
 };
@@ -72,6 +76,8 @@ struct Journal {
   static constexpr uint32_t kCalls = 2048;
   static constexpr uint32_t kIndex = 8192;
   static constexpr uint32_t kSplits = 8192;
+  static constexpr uint32_t kLaunches = 2048;
+  static constexpr uint32_t kOperations = 512;
   static constexpr uint32_t kNodes = 32768;
   static constexpr uint32_t kStringBytes = 384 * 1024;
 
@@ -81,7 +87,10 @@ struct Journal {
   alignas(64) Vitals vitals;
   alignas(64) Counters counters;
   alignas(64) Ending ending;
-  Fault fault;        // the latest
+  Fault fault;               // the latest
+  DeviceError device_error;  // the first sticky one, or else the latest
+  Platform platform;
+  CuptiState cupti;
   Census census;      // refreshed while this rank waits
   Census inspection;  // with native stacks and children, taken when a peer asks
   std::array<ThreadSlot, kThreads> threads;
@@ -89,11 +98,13 @@ struct Journal {
   alignas(64) std::array<uint64_t, kIndex> index;  // see call_index.h
   std::array<Call, kCalls> calls;
   std::array<int64_t, kSplits> splits;  // per all-to-all: elements sent to each rank, then received
+  alignas(64) std::array<Launch, kLaunches> launches;
+  std::array<DeviceOperation, kOperations> operations;
   std::array<StackNode, kNodes> nodes;
   std::array<char, kStringBytes> strings;
 };
 
-static_assert(sizeof(Identity) == 400 && offsetof(Journal, ending) == 832);
-static_assert(sizeof(Journal) == 1'672'448);
+static_assert(sizeof(Identity) == 400 && offsetof(Journal, ending) == 896);
+static_assert(sizeof(Journal) == 1'981'056);
 
 }  // namespace guard

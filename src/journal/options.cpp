@@ -32,8 +32,8 @@ bool parse_stall(const std::string& value, Options& options) {
 // To add an option: add a row and a field, then regenerate docs/options.md with `guard options`.
 constexpr auto kTable = std::to_array<OptionRow>({
     {"GUARD_MODE", "on, strict, report or off", "on",
-     "`on` reports, and stops a job that is proved broken. `strict` does the same on CPU. `report` never "
-     "raises and never ends a process. `off` does nothing.",
+     "`on` reports, and stops a job that is proved broken. `strict` also waits for the GPU to check each "
+     "index before its kernel runs. `report` never raises and never ends a process. `off` does nothing.",
      [](const std::string& value, Options& options) {
        return choose(value, {"on", "strict", "report", "off"}, options.mode);
      }},
@@ -45,9 +45,24 @@ constexpr auto kTable = std::to_array<OptionRow>({
     {"GUARD_STALL", "a number of seconds above 0", "60", "How long a rank may wait before a stall warning.",
      parse_stall},
     {"GUARD_CUPTI", "auto, full or off", "auto",
-     "Reserved for tracing GPU launches. It has no effect on CPU.",
+     "How CUPTI records the launches of cuBLAS, cuDNN and NCCL: `auto` through the first steps, `full` "
+     "always. "
+     "In `strict` mode the default is `full`.",
      [](const std::string& value, Options& options) {
-       return choose(value, {"auto", "full", "off"}, options.cupti);
+       CuptiMode mode{};
+       if (choose(value, {"auto", "full", "off"}, mode)) options.cupti = mode;
+       return options.cupti.has_value();
+     }},
+    {"GUARD_KEEP_INDICES", "on or off", "on",
+     "Whether labels and indices on a GPU are copied in the background, so that a device-side assert can be "
+     "explained.",
+     [](const std::string& value, Options& options) {
+       return choose(value, {"off", "on"}, options.keep_indices);
+     }},
+    {"GUARD_KERNEL_TIMES", "on or off", "off",
+     "Whether CUPTI records when each kernel ran and for how long. It slows a job as a profiler does.",
+     [](const std::string& value, Options& options) {
+       return choose(value, {"off", "on"}, options.time_kernels);
      }},
 });
 

@@ -1,6 +1,7 @@
 // The GUARD_* environment variables. One table drives the parser, `guard --help` and the manual.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,12 +16,17 @@ enum class CuptiMode { kAuto, kFull, kOff };
 
 struct Options {
   Mode mode = Mode::kOn;
-  CuptiMode cupti = CuptiMode::kAuto;
+  std::optional<CuptiMode> cupti;
+  bool keep_indices = true;
+  bool time_kernels = false;
   Nanos stall_after = 60 * kSecond;
   std::string directory;
   bool colour_allowed = true;
   std::vector<std::string> complaints;  // one for each mistyped name or value
 
+  CuptiMode cupti_mode() const {
+    return cupti.value_or(mode == Mode::kStrict ? CuptiMode::kFull : CuptiMode::kAuto);
+  }
   bool may_stop_job() const { return mode == Mode::kOn || mode == Mode::kStrict; }
 };
 

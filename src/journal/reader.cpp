@@ -74,8 +74,9 @@ Job read_job(const std::string& run, std::vector<SkippedFile>* skipped) {
     if (journal) {
       // Asked first: a process seen to be gone has written everything that it ever will.
       const Liveness liveness = liveness_of(journal->identity);
-      job.processes.push_back(take_snapshot(*journal));
-      job.processes.back().liveness = liveness;
+      Process process = take_snapshot(*journal);
+      process.liveness = liveness;
+      add_process(job, std::move(process));
     } else if (skipped != nullptr) {
       skipped->push_back({name, problem});
     }

@@ -1,6 +1,7 @@
 #include "journal/snapshot.h"
 
 #include <algorithm>
+#include <bitset>
 
 #include "journal/shared.h"
 
@@ -35,13 +36,43 @@ void copy_threads(Process& process, const Journal& journal) {
   }
 }
 
-void copy_calls(Process& process, const Journal& journal) {
-  const uint64_t used = std::min<uint64_t>(process.counters.calls + 1, Journal::kCalls);
-  process.calls.reserve(used);
+template <class Record, size_t kSize>
+std::vector<Record> copy_ring(const std::array<Record, kSize>& ring, uint64_t count) {
+  const uint64_t used = std::min<uint64_t>(count + 1, kSize);
+  std::vector<Record> records;
+  records.reserve(used);
   for (uint64_t slot = 0; slot < used; ++slot) {
-    if (Call call{}; shared::read(journal.calls[slot], call)) process.calls.push_back(call);
+    if (Record record{}; shared::read(ring[slot], record)) records.push_back(record);
   }
-  std::ranges::sort(process.calls, {}, &Call::serial);
+  std::ranges::sort(records, {}, &Record::serial);
+  return records;
+}
+
+template <class Record>
+std::optional<Record> copy_latest(const Record& slot) {
+  Record record{};
+  return shared::read(slot, record) ? std::optional(record) : std::nullopt;
+}
+
+template <class Record>
+const Record* find_serial(const std::vector<Record>& records, uint64_t serial) {
+  const auto found = std::ranges::lower_bound(records, serial, {}, &Record::serial);
+  return found != records.end() && found->serial == serial ? &*found : nullptr;
+}
+
+void keep_lane(Process& process, uint8_t lane) {
+  std::erase_if(process.groups, [&](const Group& group) { return group.lane != lane; });
+  // A thread that waits for one of its GPUs may yet make a call for another.
+  for (ThreadSlot& slot : process.threads) {
+    const bool of_calls = slot.kind == WaitKind::kCall || slot.kind >= WaitKind::kDevice;
+    if (const Call* call = process.call(slot.subject); of_calls && call != nullptr && call->lane != lane)
+      slot.since = 0;
+  }
+  std::erase_if(process.calls, [&](const Call& call) { return call.lane != lane; });
+}
+
+void copy_calls(Process& process, const Journal& journal) {
+  process.calls = copy_ring(journal.calls, process.counters.calls);
   process.splits.resize(std::min<uint64_t>(process.counters.splits, Journal::kSplits));
   for (size_t i = 0; i < process.splits.size(); ++i) process.splits[i] = shared::load(journal.splits[i]);
 }
@@ -64,10 +95,9 @@ const Group* Process::group(uint64_t key) const {
   return found == groups.end() ? nullptr : &*found;
 }
 
-const Call* Process::call(uint64_t serial) const {
-  const auto found = std::ranges::lower_bound(calls, serial, {}, &Call::serial);
-  return found != calls.end() && found->serial == serial ? &*found : nullptr;
-}
+const Call* Process::call(uint64_t serial) const { return find_serial(calls, serial); }
+
+const DeviceOperation* Process::operation(uint64_t serial) const { return find_serial(operations, serial); }
 
 const char* Process::string_at(uint32_t offset) const {
   return offset < strings.size() ? strings.c_str() + offset : "";
@@ -121,7 +151,10 @@ Process take_snapshot(const Journal& journal) {
   shared::copy(process.verdicts, journal.verdicts);
   shared::copy(process.vitals, journal.vitals);
   shared::copy(process.ending, journal.ending);
-  if (Fault fault{}; shared::read(journal.fault, fault)) process.fault = fault;
+  process.fault = copy_latest(journal.fault);
+  process.device_error = copy_latest(journal.device_error);
+  process.platform = copy_latest(journal.platform);
+  process.cupti = shared::load(journal.cupti);
   copy_census(process.census, journal.census);
   copy_census(process.inspection, journal.inspection);
   copy_threads(process, journal);
@@ -136,8 +169,26 @@ Process take_snapshot(const Journal& journal) {
   copy_calls(process, journal);
   // Splits written during the copy may have replaced older ones.
   process.counters.splits = shared::load(journal.counters.splits);
+  process.launches = copy_ring(journal.launches, process.counters.launches);
+  process.operations = copy_ring(journal.operations, process.counters.operations);
   copy_stacks(process, journal);
   return process;
+}
+
+void add_process(Job& job, Process process) {
+  std::bitset<UINT8_MAX + 1> added;
+  for (const Group& group : process.groups) {
+    if (group.lane == 0 || added[group.lane]) continue;
+    added[group.lane] = true;
+    Process& other = job.processes.emplace_back(process);
+    keep_lane(other, group.lane);
+    if (other.identity.role != Role::kRank || group.is_default != 0) other.identity.rank = group.rank;
+    other.fault.reset();
+    other.device_error.reset();
+    other.launches.clear();
+  }
+  if (added.any()) keep_lane(process, 0);
+  job.processes.push_back(std::move(process));
 }
 
 }  // namespace guard

@@ -27,12 +27,17 @@ struct Process {
   Counters counters{};
   Ending ending{};
   std::optional<Fault> fault;
+  std::optional<DeviceError> device_error;
+  std::optional<Platform> platform;  // only in a process that has used a GPU
+  CuptiState cupti = CuptiState::kOff;
   Census census{};
   Census inspection{};
   std::vector<ThreadSlot> threads;
   std::vector<Group> groups;
   std::vector<Call> calls;  // oldest first
   std::vector<int64_t> splits;
+  std::vector<Launch> launches;  // oldest first, as are the operations
+  std::vector<DeviceOperation> operations;
   std::vector<StackNode> nodes;  // a parent always comes before its children
   std::string strings;
   Liveness liveness = Liveness::kAlive;
@@ -40,6 +45,7 @@ struct Process {
   int rank() const { return identity.rank; }
   const Group* group(uint64_t key) const;
   const Call* call(uint64_t serial) const;
+  const DeviceOperation* operation(uint64_t serial) const;
   const char* string_at(uint32_t offset) const;
   Stack stack(StackId id) const;
   std::string site_name(StackId id) const;
@@ -55,6 +61,9 @@ struct Job {
 };
 
 Process take_snapshot(const Journal& journal);
+
+// A process that drives several GPUs is added once for each, so that the checks see one rank at a time.
+void add_process(Job& job, Process process);
 
 // The same as Process::splits_of, straight from a journal.
 bool read_splits(const Journal& journal, const Call& call, int group_size, std::vector<int64_t>& elements);

@@ -9,7 +9,8 @@ namespace {
 // A call that may be hanging is the evidence, so a busy thread must not push it out of the ring.
 bool must_keep(const Call& slot) {
   return shared::load(slot.serial) != 0 && shared::load(slot.state) == CallState::kPending &&
-         (!is_transfer(shared::load(slot.op)) || shared::load(slot.awaited) != 0);
+         (!is_transfer(shared::load(slot.op)) || shared::load(slot.awaited) != 0 ||
+          shared::load(slot.backend) == Backend::kNccl);
 }
 
 uint64_t take_serial(Journal& journal) {
@@ -30,16 +31,18 @@ void note_issued(Group& group, uint64_t number) {
 
 void write_call(Journal& journal, Group& group, Call& call) {
   call.serial = take_serial(journal);
+  call.backend = group.backend;
+  call.lane = group.lane;
   const uint32_t slot = call.serial % Journal::kCalls;
   shared::publish(journal.calls[slot], call);
   if (is_transfer(call.op)) {
-    shared::add(journal.counters.open_transfers, 1);
-  } else if (call.number != kUnnumbered) {
+    if (call.backend == Backend::kGloo) shared::add(journal.counters.open_transfers, 1);
+  } else if (call.number != kUnnumbered && call.series == 0) {
     note_issued(group, call.number);
   }
   if (call.number == kUnnumbered) return;
   const IndexKey key(call, group.rank);
-  shared::store(journal.index[key.position()], key.entry(slot), std::memory_order_seq_cst);
+  shared::store(journal.index[key.position(call.lane)], key.entry(slot), std::memory_order_seq_cst);
 }
 
 Call* find_call(Journal& journal, uint64_t serial) {
@@ -52,7 +55,7 @@ void end_call(Journal& journal, uint64_t serial, CallState state, Nanos now) {
   if (call == nullptr || shared::load(call->state) != CallState::kPending) return;
   shared::store(call->ended, std::max(now, shared::load(call->issued)));
   shared::store(call->state, state);
-  if (is_transfer(call->op) && state != CallState::kUntracked) {
+  if (is_transfer(call->op) && call->backend == Backend::kGloo && state != CallState::kUntracked) {
     shared::add(journal.counters.open_transfers, ~uint64_t{0});
   }
 }
@@ -80,11 +83,13 @@ Group* write_group(Journal& journal, Group group) {
   return chosen;
 }
 
-void begin_wait(ThreadSlot& slot, WaitKind kind, uint64_t subject, bool short_deadline, Nanos now) {
-  shared::store(slot.subject, subject);
-  shared::store(slot.kind, kind);
-  shared::store(slot.short_deadline, short_deadline ? 1 : 0);
-  shared::store(slot.since, now);
+void begin_wait(ThreadSlot& slot, const ThreadSlot& wait) {
+  shared::store(slot.subject, wait.subject);
+  shared::store(slot.kind, wait.kind);
+  shared::store(slot.short_deadline, wait.short_deadline);
+  shared::store(slot.on_behalf_of, wait.on_behalf_of);
+  for (size_t i = 0; i < wait.others.size(); ++i) shared::store(slot.others[i], wait.others[i]);
+  shared::store(slot.since, wait.since);
 }
 
 void end_wait(ThreadSlot& slot) { shared::store(slot.since, 0); }

@@ -6,6 +6,7 @@
 #include "journal/snapshot.h"
 #include "journal/system.h"
 #include "journal/writer.h"
+#include "monitor/backward.h"
 #include "monitor/state.h"
 #include "monitor/thread_slots.h"
 #include "monitor/verdict.h"
@@ -16,8 +17,6 @@
 
 namespace guard {
 namespace {
-
-constinit thread_local uint64_t backward_pass = 0;
 
 bool disagrees(const Journal& peer, int peer_rank, uint64_t entry, const Side& own, int size) {
   Call other{};
@@ -44,11 +43,12 @@ Objection consult_peers(const LiveGroup& group, const Call& call, IndexKey key,
 
   Objection objection = Objection::kNone;
   for (int rank = 0; rank < size; ++rank) {
-    const Journal* peer = group.peers[rank];
+    const Journal* peer = shared::load(group.peers[rank].journal);
     if (peer == nullptr) continue;
     if (stops(*peer)) return Objection::kGroupStopped;
     if (call.number == kUnnumbered || (is_transfer(call.op) && rank != call.peer)) continue;
-    const uint64_t entry = shared::load(peer->index[key.position()], std::memory_order_seq_cst);
+    const uint64_t entry =
+        shared::load(peer->index[key.position(group.peers[rank].lane)], std::memory_order_seq_cst);
     if (!key.same_call(entry) || (key.same_signature(entry) && call.op != Op::kAllToAll)) [[likely]]
       continue;
     shielded([&] {
@@ -58,51 +58,58 @@ Objection consult_peers(const LiveGroup& group, const Call& call, IndexKey key,
   return objection;
 }
 
+[[gnu::always_inline]] inline std::string judge(LiveGroup& group, const Call& call, IndexKey key,
+                                                std::span<const int64_t> splits) {
+  const Objection objection =
+      consult_peers(group, call, key, call.splits_end != 0 ? splits : std::span<const int64_t>());
+  if (objection == Objection::kNone) [[likely]]
+    return {};
+  std::string refusal;
+  shielded(
+      [&] { refusal = objection == Objection::kMismatch ? judge_mismatch(group) : explain_stopped_group(); });
+  if (refusal.empty() || !state().options.may_stop_job()) return {};
+  end_call(own_journal(), call.serial, CallState::kRefused, now());
+  return refusal;
+}
+
 }  // namespace
 
-void admit_call(LiveGroup& group, Call& call, std::span<const int64_t> splits) {
-  Journal& journal = own_journal();
-  if (group.has_failed.load(std::memory_order_relaxed)) [[unlikely]] {
-    if (!is_transfer(call.op)) note_issued(*group.record, call.number);
-    call.number = kUnnumbered;
-  }
-  call.group = group.record->key;
-  // These lines are in other cores' caches. They arrive while the stack is read.
-  const IndexKey key(call, group.record->rank);
-  __builtin_prefetch(&journal.index[key.position()], 1);
-  for (const Journal* peer : group.peers) {
-    if (peer != nullptr) __builtin_prefetch(&peer->index[key.position()]);
-  }
+void note_caller(Call& call) {
   call.stack = count_site(op_name(call.op));
   // A barrier in a finally block meets whatever call the other ranks are at, and hides the real error.
   if (call.op == Op::kBarrier)
     shielded([&] { call.handling = static_cast<uint16_t>(record_handled_exception()); });
-  call.backward_pass = backward_pass;
-  call.issued = now();
-  if (!splits.empty()) call.splits_end = write_splits(journal, splits);
+  call.backward_pass = current_backward_pass();
   note_calling_thread();
-  write_call(journal, *group.record, call);
-
-  const Objection objection =
-      consult_peers(group, call, key, call.splits_end != 0 ? splits : std::span<const int64_t>());
-  if (objection == Objection::kNone) [[likely]]
-    return;
-  std::string refusal;
-  shielded(
-      [&] { refusal = objection == Objection::kMismatch ? judge_mismatch(group) : explain_stopped_group(); });
-  if (refusal.empty() || !state().options.may_stop_job()) return;
-  end_call(journal, call.serial, CallState::kRefused, now());
-  raise_torch_error(refusal.c_str());
 }
 
-BackwardScope::BackwardScope() : outermost_(backward_pass == 0) {
-  if (!outermost_) return;
-  count_site(kBackwardSite);
-  backward_pass = shared::add(own_journal().counters.backward_passes, 1);
+void publish_call(LiveGroup& group, Call& call, std::span<const int64_t> splits) {
+  if (group.has_failed.load(std::memory_order_relaxed) && call.number != kUnnumbered) [[unlikely]] {
+    if (!is_transfer(call.op) && call.series == 0) note_issued(*group.record, call.number);
+    call.number = kUnnumbered;
+  }
+  call.group = group.record->key;
+  call.issued = now();
+  if (!splits.empty()) call.splits_end = write_splits(own_journal(), splits);
+  write_call(own_journal(), *group.record, call);
 }
 
-BackwardScope::~BackwardScope() {
-  if (outermost_) backward_pass = 0;
+std::string judge_call(LiveGroup& group, const Call& call, std::span<const int64_t> splits) {
+  return judge(group, call, IndexKey(call, group.record->rank), splits);
+}
+
+void admit_call(LiveGroup& group, Call& call, std::span<const int64_t> splits) {
+  call.group = group.record->key;
+  // These lines are in other cores' caches. They arrive while the stack is read.
+  const IndexKey key(call, group.record->rank);
+  __builtin_prefetch(&own_journal().index[key.position(0)], 1);
+  for (const Peer& peer : group.peers) {
+    if (peer.journal != nullptr) __builtin_prefetch(&peer.journal->index[key.position(0)]);
+  }
+  note_caller(call);
+  publish_call(group, call, splits);
+  if (const std::string refusal = judge(group, call, key, splits); !refusal.empty()) [[unlikely]]
+    raise_torch_error(refusal.c_str());
 }
 
 }  // namespace guard

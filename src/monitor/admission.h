@@ -3,6 +3,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 
 #include "monitor/groups.h"
 
@@ -12,16 +13,10 @@ namespace guard {
 // must not run. `splits` are an all-to-all's, in elements.
 void admit_call(LiveGroup& group, Call& call, std::span<const int64_t> splits = {});
 
-// One backward pass, with any that run inside it.
-class BackwardScope {
- public:
-  BackwardScope();
-  ~BackwardScope();
-  BackwardScope(const BackwardScope&) = delete;
-  BackwardScope& operator=(const BackwardScope&) = delete;
-
- private:
-  bool outermost_;
-};
+// The three steps of that, for calls that are made at one moment and launched at another.
+void note_caller(Call& call);
+void publish_call(LiveGroup& group, Call& call, std::span<const int64_t> splits);
+// Returns the report if the call must not run.
+std::string judge_call(LiveGroup& group, const Call& call, std::span<const int64_t> splits);
 
 }  // namespace guard

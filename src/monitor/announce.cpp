@@ -16,7 +16,7 @@ namespace {
 
 // Once a job has its root cause, the losses and waits that come after are not news.
 bool only_follows(const Finding& finding, const std::string& run) {
-  if (finding.check != check::kRankLost && finding.check != check::kStall) return false;
+  if (!finding.may_only_follow()) return false;
   return !run.empty() && std::ranges::count(load_findings(run), Severity::kError, &Finding::severity) != 0;
 }
 
@@ -28,7 +28,7 @@ Job observe_job() {
   // Its file may be missing: the disk was full, or someone cleared the directory.
   if (std::ranges::count(job.processes, state().pid,
                          [](const Process& process) { return process.identity.pid; }) == 0) {
-    job.processes.push_back(take_snapshot(own_journal()));
+    add_process(job, take_snapshot(own_journal()));
   }
   return job;
 }

@@ -48,6 +48,25 @@ StackId record_native_stack(pid_t pid, pid_t tid) {
   return builder.id();
 }
 
+bool is_vendors_thread(pid_t pid, pid_t tid) {
+  // Unwinding a thread that is running would take a signal.
+  if (!blocked_call(pid, tid)) return false;
+  const std::lock_guard lock(unwinding_mutex());
+  const Stack frames = read_native_stack(pid, tid);
+  const auto start = std::ranges::find_if(frames, [](const Frame& frame) {
+    return !frame.file.starts_with("libc.so") && !frame.file.starts_with("libpthread") &&
+           !frame.file.starts_with("libstdc++");
+  });
+  return start != frames.end() && (start->file.starts_with("libcu") || start->file.starts_with("libnccl"));
+}
+
+// Without Python to list the program's threads, any that CUDA or NCCL did not start may yet make a call.
+bool has_only_known_threads(pid_t pid) {
+  return std::ranges::all_of(list_threads(pid), [&](pid_t tid) {
+    return tid == gettid() || makes_calls(tid, {}) || is_vendors_thread(pid, tid);
+  });
+}
+
 struct Watched {
   pid_t pid;
   PythonThread thread;
@@ -103,12 +122,14 @@ void CpuMeter::sample(Nanos time) {
   used_ = used;
 }
 
-void take_census(const CpuMeter& cpu) {
+void take_census(const CpuMeter& cpu, Nanos still_since) {
   const pid_t pid = getpid();
-  Census census{.quiet_since = cpu.quiet_since(), .cpu_percent = cpu.percent()};
+  Census census{.quiet_since = still_since != 0 ? still_since : cpu.quiet_since(),
+                .cpu_percent = cpu.percent()};
   const std::vector<PythonThread> python_threads = list_python_threads(pid);
   // If the main thread is not found, the interpreter is not being read correctly.
   census.complete = std::ranges::count(python_threads, pid, &PythonThread::tid) != 0 ? 1 : 0;
+  if (python_threads.empty() && census.quiet_since != 0) census.complete = has_only_known_threads(pid);
   for (const pid_t tid : list_threads(pid)) {
     const auto status = task_status(pid, tid);
     const auto python = std::ranges::find(python_threads, tid, &PythonThread::tid);
@@ -122,7 +143,9 @@ void take_census(const CpuMeter& cpu) {
     // A native thread that once ran a callback keeps an empty Python state.
     if (sample.is_python == 0 && sample.state == 'S' && !makes_calls(tid, *status) && tid != pid) continue;
     // Each sample of a busy thread is a new stack, and would soon fill the journal.
-    if (sample.is_python != 0 && census.quiet_since != 0) sample.python = record_thread_stack(pid, *python);
+    const bool rests =
+        cpu.quiet_since() != 0 || (still_since != 0 && (sample.state == 'S' || makes_calls(tid, *status)));
+    if (sample.is_python != 0 && rests) sample.python = record_thread_stack(pid, *python);
     census.threads[census.count++] = sample;
   }
   publish_census(own_journal().census, census);

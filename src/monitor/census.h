@@ -22,7 +22,7 @@ class CpuMeter {
 };
 
 // The threads that could make a call, for the proof of a deadlock.
-void take_census(const CpuMeter& cpu);
+void take_census(const CpuMeter& cpu, Nanos still_since);
 
 // Python and native stacks of this process and its children, for a stall report. It takes about half a
 // second.

@@ -35,11 +35,19 @@ void record_fault(Fault fault, std::string_view op) {
   fault.serial = shared::add(journal.counters.faults, 1);
   fault.time = now();
   fault.backward_passes = shared::load(journal.counters.backward_passes);
-  fault.site_count = shared::load(journal.nodes[fault.stack].count);
+  if (fault.found_by != FoundBy::kDevice) fault.site_count = shared::load(journal.nodes[fault.stack].count);
   shared::set_text(fault.op, op);
   shared::publish(journal.fault, fault);
   shielded(record_now);
-  if (journal.identity.role == Role::kSolo) prepare_text(fault);
+  if (journal.identity.role == Role::kSolo && fault.found_by != FoundBy::kDevice) prepare_text(fault);
+}
+
+std::string explain_latest_fault() {
+  const Process process = take_snapshot(own_journal());
+  if (!process.fault) return "";
+  Finding finding = describe_fault(process, *process.fault, process);
+  attach_sources(finding);
+  return render(finding, false, current_run());
 }
 
 // As in "index out of bounds: 0 <= tmp4 < 10L".

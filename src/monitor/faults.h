@@ -2,6 +2,7 @@
 // printed.
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "journal/events.h"
@@ -10,6 +11,9 @@ namespace guard {
 
 // `fault.stack` is set. This adds the time and the counts.
 void record_fault(Fault fault, std::string_view op);
+
+// The report, as the message of an error that libguard raises.
+std::string explain_latest_fault();
 
 // Records the bounds in the message of a check that torch.compile generated, if it is one.
 void record_compiled_fault(std::string_view message, StackId stack);

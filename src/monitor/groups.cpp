@@ -1,5 +1,6 @@
 #include "monitor/groups.h"
 
+#include <fmt/format.h>
 #include <map>
 
 #include "journal/hash.h"
@@ -24,6 +25,7 @@ struct GroupTable {
   std::array<std::unique_ptr<LiveGroup>, Journal::kGroups> groups;
   std::atomic<size_t> used = 0;
   uint64_t worlds = 0;
+  uint64_t bare_world = 0;
   std::map<uint64_t, uint64_t> times_made;  // in this world, for names that the program can use again
 };
 
@@ -40,33 +42,48 @@ uint64_t make_key(GroupTable& table, const StorePath& store, int size, bool is_d
   return hash_of(path, table.worlds, counted_name ? 0 : ++table.times_made[path]);
 }
 
-}  // namespace
-
-TransferCounter::Channel* TransferCounter::find(uint64_t key, bool add) {
-  size_t at = key % kChannels;
-  while (channels_[at].key != 0 && channels_[at].key != key) at = (at + 1) % kChannels;
-  if (channels_[at].key == key) return &channels_[at];
-  if (!add || used_ >= kChannels * 3 / 4) return nullptr;
-  ++used_;
-  channels_[at].key = key;
-  return &channels_[at];
+LiveGroup* add_group(const void* backend, Group record, int64_t timeout_ms) {
+  GroupTable& table = made_once(group_table);
+  shared::store(own_journal().ending.handling, 0);
+  start_watchdog();
+  record.created = now();
+  record.stack = count_site("new_group");
+  auto group = std::make_unique<LiveGroup>();
+  group->backend = backend;
+  group->short_timeout = is_short_group_timeout(timeout_ms);
+  group->peers.resize(record.size);
+  group->record = write_group(own_journal(), record);
+  if (group->record == nullptr) return nullptr;
+  const size_t slot = group->record - own_journal().groups.data();
+  table.groups[slot] = std::move(group);
+  table.backends[slot] = backend;
+  table.used = std::max(table.used.load(), slot + 1);
+  return table.groups[slot].get();
 }
+
+}  // namespace
 
 // A receive from any rank takes one sender's message, and which is not known, so its tag loses its order.
 uint64_t TransferCounter::next(Op op, int32_t peer, int32_t tag) {
+  constexpr size_t kMostChannels = 3072;
   const std::lock_guard lock(mutex_);
-  channels_.resize(kChannels);
-  const auto key_of = [&](int32_t other) { return hash_of(static_cast<int>(op), other, tag) | 1; };
+  const auto find = [&](int32_t other, bool add) -> uint64_t* {
+    const uint64_t key = hash_of(static_cast<int>(op), other, tag);
+    if (add && counts_.size() < kMostChannels) return &counts_[key];
+    const auto found = counts_.find(key);
+    return found == counts_.end() ? nullptr : &found->second;
+  };
   if (op == Op::kRecv) {
-    const bool from_anyone = find(key_of(kNoPeer), peer == kNoPeer) != nullptr;
+    const bool from_anyone = find(kNoPeer, peer == kNoPeer) != nullptr;
     order_unknown_ = order_unknown_ || (peer == kNoPeer && !from_anyone);
     if (from_anyone || order_unknown_) return kUnnumbered;
   }
-  Channel* channel = find(key_of(peer), true);
-  return channel != nullptr ? channel->count++ : kUnnumbered;
+  uint64_t* count = find(peer, true);
+  return count != nullptr ? (*count)++ : kUnnumbered;
 }
 
-LiveGroup* begin_group(const void* backend, const StorePath& store, int rank, int size, int64_t timeout_ms) {
+LiveGroup* begin_group(const void* backend, Backend kind, const StorePath& store, int rank, int size,
+                       int64_t timeout_ms) {
   if (size < 2 || rank < 0 || rank >= size) return nullptr;
   const std::lock_guard lock(state().mutex);
   const Identity& identity = own_journal().identity;
@@ -76,29 +93,37 @@ LiveGroup* begin_group(const void* backend, const StorePath& store, int rank, in
   if (state().run.empty() || (identity.role != Role::kRank && identity.joined == 0)) return nullptr;
   // Under another backend's default group, this is the first sign that the rank has joined.
   shared::store(own_journal().identity.joined, 1);
-  shared::store(own_journal().ending.handling, 0);
-  start_watchdog();
-
-  if (group_table == nullptr) group_table = new GroupTable;
-  GroupTable& table = *group_table;
-  Group record{.key = make_key(table, store, size, is_default),
-               .created = now(),
+  Group record{.key = make_key(made_once(group_table), store, size, is_default),
                .size = size,
                .rank = rank,
-               .stack = count_site("new_group"),
-               .is_default = is_default ? 1U : 0U};
+               .is_default = is_default,
+               .backend = kind};
   shared::set_text(record.name, store.group_name);
-  auto group = std::make_unique<LiveGroup>();
-  group->backend = backend;
-  group->short_timeout = is_short_group_timeout(timeout_ms);
-  group->peers.resize(size);
-  group->record = write_group(own_journal(), record);
-  if (group->record == nullptr) return nullptr;
-  const size_t slot = group->record - own_journal().groups.data();
-  table.groups[slot] = std::move(group);
-  table.backends[slot] = backend;
-  table.used = std::max(table.used.load(), slot + 1);
-  return table.groups[slot].get();
+  return add_group(backend, record, timeout_ms);
+}
+
+void begin_bare_group(const void* backend, Group record, std::optional<uint64_t> address) {
+  if (record.size < 2) return;
+  const std::lock_guard lock(state().mutex);
+  GroupTable& table = made_once(group_table);
+  const Identity& identity = own_journal().identity;
+  if (address && identity.role != Role::kRank && identity.joined == 0) {
+    join_world(address, record.rank, record.size);
+    table.bare_world = record.key;
+  }
+  if (address) shared::store(own_journal().identity.joined, 1);
+  record_now();
+  if (state().run.empty()) return;
+  record.is_default = record.key == table.bare_world;
+  record.backend = Backend::kNccl;
+  record.is_bare = 1;
+  shared::set_text(record.name, fmt::format("{:04x}", record.key >> 48));
+  add_group(backend, record, -1);
+}
+
+uint8_t free_lane(uint64_t key) {
+  const std::lock_guard lock(state().mutex);
+  return static_cast<uint8_t>(std::ranges::count(own_journal().groups, key, &Group::key));
 }
 
 // Every member writes its record before it connects, so by now all the guarded ones can be found.
@@ -111,11 +136,34 @@ void connect_group(LiveGroup& group) {
       if (shared::load(slot.serial) == 0) break;
       if (shared::read(slot, other) && other.key == own.key && other.size == own.size &&
           other.rank != own.rank && other.rank >= 0 && other.rank < own.size &&
-          (other.destroyed == 0 || other.destroyed > own.created)) {
-        group.peers[other.rank] = journal;
+          (other.destroyed == 0 || other.destroyed > own.created || own.is_bare != 0)) {
+        group.peers[other.rank].lane = other.lane;
+        shared::store(group.peers[other.rank].journal, journal);
       }
     }
   }
+}
+
+// Members on other machines are never found, so the search is given up.
+void find_missing_peers(LiveGroup& group) {
+  constexpr int kAtOnce = 8;
+  constexpr int kInAll = 32;
+  if (group.record->is_bare == 0 || group.searches >= kInAll) return;
+  if (std::ranges::count(group.peers, nullptr, &Peer::journal) <= 1) {
+    group.searches = kInAll;
+  } else if (group.searches < kAtOnce || rough_now() - group.searched > kSecond / 4) {
+    ++group.searches;
+    group.searched = rough_now();
+    connect_group(group);
+  }
+}
+
+void leave_group(const LiveGroup& group) {
+  shielded([] {
+    if (const StackId exception = record_handled_exception())
+      shared::store(own_journal().ending.handling, exception);
+  });
+  if (shared::load(group.record->destroyed) == 0) shared::store(group.record->destroyed, now());
 }
 
 void end_group(const void* backend) {
@@ -123,18 +171,14 @@ void end_group(const void* backend) {
   if (group == nullptr) return;
   const std::lock_guard lock(state().mutex);
   const size_t slot = group->record - own_journal().groups.data();
-  shielded([] {
-    if (const StackId exception = record_handled_exception())
-      shared::store(own_journal().ending.handling, exception);
-  });
-  shared::store(group->record->destroyed, now());
+  leave_group(*group);
   group_table.load()->backends[slot] = nullptr;
   group_table.load()->groups[slot].reset();
 }
 
 LiveGroup* find_group(const void* backend) {
   GroupTable* table = group_table.load(std::memory_order_acquire);
-  if (table == nullptr) return nullptr;
+  if (table == nullptr || backend == nullptr) return nullptr;
   for (size_t slot = 0, used = table->used.load(std::memory_order_acquire); slot < used; ++slot) {
     if (table->backends[slot].load(std::memory_order_acquire) == backend) return table->groups[slot].get();
   }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "journal/layout.h"
@@ -19,33 +20,45 @@ class TransferCounter {
   uint64_t next(Op op, int32_t peer, int32_t tag);
 
  private:
-  struct Channel {
-    uint64_t key;
-    uint64_t count;
-  };
-  static constexpr size_t kChannels = 4096;
-
-  Channel* find(uint64_t key, bool add);
-
   std::mutex mutex_;
-  std::vector<Channel> channels_;
-  size_t used_ = 0;
+  std::unordered_map<uint64_t, uint64_t> counts_;
   bool order_unknown_ = false;
+};
+
+struct Peer {
+  const Journal* journal = nullptr;  // null for this rank and for unobserved ones
+  uint8_t lane = 0;
 };
 
 struct LiveGroup {
   const void* backend = nullptr;
   Group* record = nullptr;
-  std::vector<const Journal*> peers;  // by rank in the group; null for this rank and for unobserved ones
+  std::vector<Peer> peers;  // by rank in the group
   bool short_timeout = false;
   std::atomic<bool> has_failed = false;  // a call has failed, so the ranks' numbers may be out of step
   std::atomic<bool> reported = false;
+  std::atomic<uint64_t> collectives = 0;  // NCCL does not tell their numbers, so they are counted here
+  std::atomic<int> searches = 0;
+  std::atomic<Nanos> searched = 0;
   TransferCounter transfers;
 };
 
 // Null if the group is not watched, as when it has one rank.
-LiveGroup* begin_group(const void* backend, const StorePath& store, int rank, int size, int64_t timeout_ms);
+LiveGroup* begin_group(const void* backend, Backend kind, const StorePath& store, int rank, int size,
+                       int64_t timeout_ms);
+
+// For a communicator made without PyTorch, with its key, size, rank and lane set. The ranks of a job that has
+// no launcher meet by the `address` of its first.
+void begin_bare_group(const void* backend, Group record, std::optional<uint64_t> address);
+uint8_t free_lane(uint64_t key);
+
 void connect_group(LiveGroup& group);
+
+// The members of a communicator that was split from another learn of it only after it has been made.
+void find_missing_peers(LiveGroup& group);
+
+// It will make no more calls, though it may still wait for those that it has made.
+void leave_group(const LiveGroup& group);
 void end_group(const void* backend);
 
 LiveGroup* find_group(const void* backend);

@@ -2,12 +2,16 @@
 
 #include <unistd.h>
 
+#include <sys/syscall.h>
 #include <csignal>
+#include <cstdio>
 
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "monitor/announce.h"
+#include "monitor/device_errors.h"
 #include "monitor/faults.h"
+#include "monitor/gpu.h"
 #include "monitor/membership.h"
 #include "monitor/state.h"
 #include "monitor/watchdog.h"
@@ -30,9 +34,12 @@ void record_ending(EndKind kind, int code, int sender) {
 // A helper speaks only of its own fault: the job's findings are for the ranks to tell.
 void speak_freely() {
   forget_prepared_fault();
+  shielded([] { look_for_unseen_error(shared::text(own_journal().ending.exception)); });
   if (call_watchdog(Farewell::kFailing)) return;
   const Journal& journal = own_journal();
-  if (journal.identity.role == Role::kSolo || shared::load(journal.counters.faults) != 0)
+  if (journal.identity.role == Role::kHelper && uses_gpu()) shielded(record_now);
+  if (journal.identity.role == Role::kSolo || uses_gpu() || shared::load(journal.counters.faults) != 0 ||
+      shared::load(journal.device_error.serial) != 0)
     shielded(announce_pending_findings);
 }
 
@@ -68,6 +75,14 @@ void on_normal_exit(int status, void* /*unused*/) {
 void watch_exceptions() { watch_uncaught_exceptions(on_uncaught_exception); }
 
 void watch_exit() { on_exit(on_normal_exit, nullptr); }
+
+// Not exit(): handlers and destructors would wait for the very calls that are stuck.
+void end_process() {
+  record_ending(EndKind::kEndedByGuard, 1, 0);
+  flush_python_output(300 * kMillisecond);
+  if (ftrylockfile(stdout) == 0) (void)fflush(stdout);
+  for (;;) syscall(SYS_exit_group, 1);
+}
 
 void on_immediate_exit(int status) {
   if (getpid() != state().pid) return;

@@ -7,6 +7,9 @@ namespace guard {
 void watch_exceptions();
 void watch_exit();
 
+// With status 1, for a job that is proved unable to go on.
+[[noreturn]] void end_process();
+
 // Both are async-signal-safe, and do nothing in a child made by vfork.
 void on_immediate_exit(int status);
 void on_fatal_signal(int signal, int sender);

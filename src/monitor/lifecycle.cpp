@@ -5,14 +5,20 @@
 
 #include "journal/reader.h"
 #include "journal/run_directory.h"
+#include "monitor/backward.h"
 #include "monitor/census.h"
+#include "monitor/communicators.h"
 #include "monitor/faults.h"
+#include "monitor/gpu.h"
+#include "monitor/graphs.h"
 #include "monitor/groups.h"
+#include "monitor/index_ring.h"
 #include "monitor/last_words.h"
 #include "monitor/membership.h"
 #include "monitor/peers.h"
 #include "monitor/signals.h"
 #include "monitor/state.h"
+#include "monitor/streams.h"
 #include "monitor/thread_slots.h"
 #include "monitor/watchdog.h"
 #include "process/python_stack.h"
@@ -22,6 +28,7 @@
 namespace guard {
 
 constinit std::atomic<Phase> phase = Phase::kAsleep;
+constinit std::atomic<bool> torch_is_present = false;
 
 namespace {
 
@@ -46,6 +53,12 @@ void after_fork_in_child() {
   forget_watchdog();
   forget_thread_slot();
   forget_prepared_fault();
+  forget_backward_passes();
+  forget_gpu_use();
+  forget_streams();
+  forget_communicators();
+  forget_graphs();
+  drop_index_ring();
   if (!reset_recording()) return;
   shielded([] {
     const State& parent = state();
@@ -77,10 +90,7 @@ bool start() {
   replace_state(new State{.options = parse_options(environ), .pid = getpid()});
   State& own = state();
   if (own.options.mode == Mode::kOff) return false;
-  if (!can_read_tensors()) {
-    if (speaks_for_job()) warn("this PyTorch is not supported, so every check is off; see `guard doctor`");
-    return false;
-  }
+
   if (!reset_recording()) throw std::bad_alloc();
   align_clocks();
   prepare_python_stacks();
@@ -92,7 +102,6 @@ bool start() {
   if (!own.options.complaints.empty() && speaks_for_job()) {
     for (const std::string& complaint : own.options.complaints) warn(complaint);
   }
-  watch_exceptions();
   watch_exit();
   watch_signals();
   pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
@@ -110,6 +119,20 @@ bool wake_up() {
   shielded([] {
     if (start()) phase = Phase::kAwake;
   });
+  return is_awake();
+}
+
+// Nothing of PyTorch's may be looked up before this, since a miss is remembered.
+bool meet_torch() {
+  if (torch_is_present.exchange(true)) return is_awake();
+  if (!can_read_tensors()) {
+    phase = Phase::kOff;
+    shielded([] {
+      if (parse_options(environ).mode != Mode::kOff && speaks_for_job())
+        warn("this PyTorch is not supported, so every check is off; see `guard doctor`");
+    });
+  }
+  if (is_awake() || wake_up()) watch_exceptions();
   return is_awake();
 }
 

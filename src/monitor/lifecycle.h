@@ -1,4 +1,5 @@
-// libguard sleeps until PyTorch appears: until then it opens no file, starts no thread and takes no signal.
+// libguard sleeps until PyTorch, CUDA or NCCL appears: until then it opens no file, starts no thread and
+// takes no signal.
 #pragma once
 
 #include <atomic>
@@ -9,11 +10,16 @@ enum class Phase { kAsleep, kAwake, kOff };
 
 extern std::atomic<Phase> phase;
 
+extern std::atomic<bool> torch_is_present;
+
 bool wake_up();
+bool meet_torch();
 
 inline bool is_awake() { return phase.load(std::memory_order_acquire) == Phase::kAwake; }
 
+inline bool has_torch() { return torch_is_present.load(std::memory_order_acquire); }
+
 // For hooks on PyTorch: false if they should only forward the call.
-inline bool is_on_guard() { return is_awake() || wake_up(); }
+inline bool is_on_guard() { return has_torch() ? is_awake() : meet_torch(); }
 
 }  // namespace guard

@@ -35,6 +35,15 @@ void warn(const std::string& message);
 // The first fault inside libguard gets a warning, and later ones are silent.
 void warn_of_internal_fault(const char* cause);
 
+// For tables that are never destroyed, and that a forked child abandons by clearing the pointer.
+template <class Table>
+Table& made_once(std::atomic<Table*>& pointer) {
+  if (Table* none = nullptr; pointer.load(std::memory_order_acquire) == nullptr) [[unlikely]] {
+    if (auto* made = new Table; !pointer.compare_exchange_strong(none, made)) delete made;
+  }
+  return *pointer.load(std::memory_order_acquire);
+}
+
 // Runs libguard's own work so that its failure cannot reach the program.
 template <class Work>
 void shielded(Work work) {

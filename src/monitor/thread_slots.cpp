@@ -1,11 +1,11 @@
 #include "monitor/thread_slots.h"
 
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "journal/writer.h"
+#include "monitor/backward.h"
 #include "process/python_stack.h"
 #include "process/recording.h"
 
@@ -13,7 +13,10 @@ namespace guard {
 namespace {
 
 constinit thread_local ThreadSlot* own_slot = nullptr;
+constinit thread_local int32_t own_tid = 0;
 constinit thread_local bool is_backend_thread = false;
+
+bool works_for_others() { return is_backend_thread || is_autograd_thread(); }
 
 void release_slot() {
   if (own_slot == nullptr) return;
@@ -31,9 +34,9 @@ ThreadSlot* claim_slot() {
   if (own_slot != nullptr) [[likely]]
     return own_slot;
   thread_local const SlotReleaser at_thread_exit;
-  const auto tid = static_cast<int32_t>(syscall(SYS_gettid));
+  if (own_tid == 0) own_tid = gettid();
   for (ThreadSlot& slot : own_journal().threads) {
-    if (int32_t vacant = 0; std::atomic_ref(slot.tid).compare_exchange_strong(vacant, tid))
+    if (int32_t vacant = 0; std::atomic_ref(slot.tid).compare_exchange_strong(vacant, own_tid))
       return own_slot = &slot;
   }
   return nullptr;
@@ -42,29 +45,36 @@ ThreadSlot* claim_slot() {
 }  // namespace
 
 void note_calling_thread() {
-  if (!is_backend_thread) claim_slot();
+  if (own_slot == nullptr && !works_for_others()) claim_slot();
 }
+
+bool is_calling_thread() { return own_slot != nullptr || is_autograd_thread(); }
 
 void note_backend_thread() { is_backend_thread = true; }
 
-void forget_thread_slot() { own_slot = nullptr; }
+void forget_thread_slot() {
+  own_slot = nullptr;
+  own_tid = 0;
+}
 
 bool is_short_group_timeout(int64_t milliseconds) { return milliseconds > 0 && milliseconds <= 30'000; }
 
 bool is_short_call_timeout(int64_t milliseconds) { return milliseconds > 0 && milliseconds < 300'000; }
 
-WaitScope::WaitScope(WaitKind kind, uint64_t subject, bool short_deadline)
+WaitScope::WaitScope(ThreadSlot wait)
     : slot_(is_backend_thread && own_thread_state() == 0 ? nullptr : claim_slot()) {
   if (slot_ == nullptr) return;
   outer_ = *slot_;
-  begin_wait(*slot_, kind, subject, short_deadline, rough_now());
+  wait.since = rough_now();
+  wait.on_behalf_of = backward_caller();
+  begin_wait(*slot_, wait);
 }
 
 WaitScope::~WaitScope() {
   if (slot_ == nullptr) return;
   if (outer_.since != 0) {
-    begin_wait(*slot_, outer_.kind, outer_.subject, outer_.short_deadline != 0, outer_.since);
-  } else if (is_backend_thread) {
+    begin_wait(*slot_, outer_);
+  } else if (works_for_others()) {
     release_slot();
   } else {
     end_wait(*slot_);

@@ -7,6 +7,7 @@ namespace guard {
 
 // Marks the calling thread as one that makes calls.
 void note_calling_thread();
+bool is_calling_thread();
 
 // The backend's own threads run queued work and callbacks, and make no calls of their own accord.
 void note_backend_thread();
@@ -20,7 +21,9 @@ bool is_short_call_timeout(int64_t milliseconds);
 // Waits nest, as when DDP waits for each of its reductions.
 class WaitScope {
  public:
-  WaitScope(WaitKind kind, uint64_t subject, bool short_deadline);
+  explicit WaitScope(ThreadSlot wait);
+  WaitScope(WaitKind kind, uint64_t subject, bool short_deadline)
+      : WaitScope({.subject = subject, .kind = kind, .short_deadline = short_deadline}) {}
   ~WaitScope();
   WaitScope(const WaitScope&) = delete;
   WaitScope& operator=(const WaitScope&) = delete;

@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 #include <semaphore.h>
-#include <sys/syscall.h>
+
 #include <unistd.h>
 
 #include <algorithm>
@@ -20,7 +20,9 @@
 #include "monitor/stall_watch.h"
 #include "monitor/state.h"
 #include "process/memory_limit.h"
-#include "process/python_exception.h"
+
+#include "monitor/last_words.h"
+#include "monitor/stillness.h"
 #include "process/recording.h"
 
 namespace guard {
@@ -46,32 +48,24 @@ Blockage find_own_blockage(bool idle) {
     note(since);
     const WaitKind kind = shared::load(slot.kind);
     const uint64_t subject = shared::load(slot.subject);
-    awaits_any = awaits_any || kind == WaitKind::kGradients;
+    awaits_any = awaits_any || kind == WaitKind::kGradients || kind == WaitKind::kDevice;
     if (kind == WaitKind::kGroup || kind == WaitKind::kStore)
       blockage.groups.push_back(kind == WaitKind::kGroup ? subject : kStoreGroup);
-    if (const Call* call = kind == WaitKind::kCall ? find_call(journal, subject) : nullptr) {
+    if (const Call* call =
+            kind == WaitKind::kCall || kind >= WaitKind::kDevice ? find_call(journal, subject) : nullptr) {
       blockage.groups.push_back(shared::load(call->group));
     }
   }
   const uint64_t used = std::min<uint64_t>(shared::load(journal.counters.calls) + 1, Journal::kCalls);
   for (const Call& call : std::span(journal.calls.data(), used)) {
-    if (shared::load(call.serial) == 0 || shared::load(call.state) != CallState::kPending ||
-        is_transfer(shared::load(call.op)))
+    if (shared::load(call.serial) == 0 || shared::load(call.state) != CallState::kPending) continue;
+    // A GPU is often a second or more behind its host.
+    if (shared::load(call.backend) == Backend::kNccl ? !awaits_any : is_transfer(shared::load(call.op)))
       continue;
     note(shared::load(call.issued));
     if (awaits_any) blockage.groups.push_back(shared::load(call.group));
   }
   return blockage;
-}
-
-// Not exit(): handlers and destructors would wait for the very calls that are stuck.
-[[noreturn]] void end_process() {
-  Ending& ending = own_journal().ending;
-  shared::store(ending.code, 1);
-  shared::store(ending.time, now());
-  shared::store(ending.kind, EndKind::kEndedByGuard);
-  flush_python_output(300 * kMillisecond);
-  for (;;) syscall(SYS_exit_group, 1);
 }
 
 class Watchdog {
@@ -121,6 +115,7 @@ class Watchdog {
     shared::store(vitals.limit_bytes, memory_->limit());
     shared::store(vitals.shared_used_bytes, memory_->used());
     cpu_.sample(time);
+    stillness_.sample(time);
   }
 
   void tick() {
@@ -133,10 +128,10 @@ class Watchdog {
       wanted = std::max(wanted, shared::load(journal->vitals.inspection_wanted));
       analysed = std::max(analysed, shared::load(journal->vitals.analysed));
     }
-    const Blockage blockage = find_own_blockage(cpu_.quiet_since() != 0);
+    const Blockage blockage = find_own_blockage(cpu_.quiet_since() != 0 || stillness_.still_since() != 0);
     const bool blocked =
         blockage.since != 0 && time - blockage.since >= std::min(kSecond, state().options.stall_after);
-    if (blocked) take_census(cpu_);
+    if (blocked) take_census(cpu_, stillness_.still_since());
     obey_verdicts(journals, blockage, time);
     if (wanted > inspected_ && time - wanted < 3 * kSecond) {
       inspected_ = time;
@@ -188,6 +183,7 @@ class Watchdog {
   std::atomic<bool> has_open_stall_ = false;
   std::optional<MemoryLimit> memory_;
   CpuMeter cpu_;
+  StillnessMeter stillness_;
   StallWatch stalls_;
   Nanos inspected_ = 0;
   Nanos doomed_since_ = 0;

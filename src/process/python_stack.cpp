@@ -15,11 +15,18 @@ namespace guard {
 namespace {
 
 constexpr size_t kDeepest = 200;
+constexpr size_t kLaunchDepth = 8;
 
 constinit Import<int()> python_is_initialized("Py_IsInitialized");
 constinit Import<void*()> python_thread_state("PyGILState_GetThisThreadState");
 constinit Import<char> python_runtime("_PyRuntime");
 constinit const PythonLayout* known_layout = nullptr;
+
+constinit thread_local const std::atomic<StackId>* inherited_stack = nullptr;
+
+StackId outer_stack() {
+  return inherited_stack != nullptr ? inherited_stack->load(std::memory_order_relaxed) : 0;
+}
 
 template <class Load>
 uintptr_t top_frame(uintptr_t state, Load load) {
@@ -37,9 +44,9 @@ struct RawFrame {
 // Innermost first.
 class RawStack {
  public:
-  RawStack(Memory memory, uintptr_t state) : memory_(memory) {
+  RawStack(Memory memory, uintptr_t state, size_t depth = kDeepest) : memory_(memory) {
     uintptr_t frame = top_frame(state, [&](uintptr_t address) { return memory.at(address); });
-    for (size_t steps = 0; frame != 0 && size_ < kDeepest && steps < 2 * kDeepest; ++steps) {
+    for (size_t steps = 0; frame != 0 && size_ < depth && steps < 2 * kDeepest; ++steps) {
       const PythonLayout& layout = *known_layout;
       if (layout.owner == PythonLayout::kAbsent ||
           memory.at<uint8_t>(frame + layout.owner) != PythonLayout::kShimFrame) {
@@ -80,13 +87,15 @@ class RawStack {
 // This runs on every call: each frame is mixed on its own, so that only an addition waits for the frame
 // before.
 template <size_t kRow>
-uint64_t hash_frames(uintptr_t frame, uint64_t hash) {
+uint64_t hash_frames(uintptr_t frame, size_t depth) {
+  uint64_t hash = 0;
   constexpr PythonLayout kLayout = kPythonLayouts[kRow];
   using Instruction = std::conditional_t<kLayout.bytecode == PythonLayout::kAbsent, uint32_t, uint64_t>;
-  for (size_t left = 2 * kDeepest; frame != 0 && left != 0; frame = peek(frame + kLayout.previous), --left) {
+  for (; frame != 0 && depth != 0; frame = peek(frame + kLayout.previous)) {
     if (kLayout.owner != PythonLayout::kAbsent &&
         peek<uint8_t>(frame + kLayout.owner) == PythonLayout::kShimFrame)
       continue;
+    --depth;
     const uintptr_t code = peek(frame + kLayout.code);
     uint64_t place = peek<Instruction>(frame + kLayout.instruction);
     // In later versions the instruction's address already tells the code object.
@@ -104,38 +113,57 @@ constexpr auto make_hashers(std::index_sequence<kRows...> /*rows*/) {
   return std::array{hash_frames<kRows>...};
 }
 
-uint64_t hash_own_stack(uintptr_t state, const char* site) {
+[[gnu::always_inline]] inline uint64_t hash_own_stack(uintptr_t state, const void* site, size_t depth) {
   static constexpr auto kHashers = make_hashers(std::make_index_sequence<kPythonLayouts.size()>());
   const uintptr_t frame = top_frame(state, peek<uintptr_t>);
-  const uint64_t frames = frame == 0 ? 0 : kHashers[known_layout - kPythonLayouts.data()](frame, 0);
-  return hash_of(frames, reinterpret_cast<uintptr_t>(site));
+  const uint64_t frames = frame == 0 ? 0 : kHashers[known_layout - kPythonLayouts.data()](frame, depth);
+  return hash_of(frames + outer_stack(), reinterpret_cast<uintptr_t>(site));
 }
 
 // A cache entry is the top of the hash and the stack's id. Stacks that found no room are cached too.
 constexpr uint64_t kIdMask = 0xffff;
 constexpr size_t kWays = 4;
+constexpr StackId kNotNow = ~StackId{0};
 static_assert(Journal::kNodes <= kIdMask);
 
-[[gnu::noinline]] StackId add_site(uintptr_t state, const char* site, Importance importance, uint64_t hash,
-                                   std::atomic<uint64_t>* bucket) {
-  StackId id = 0;
-  if (importance == Importance::kEssential || stack_room_used() < 50) {
-    const RawStack stack(Memory::trusted(), state);
-    StackBuilder builder;
-    if (!builder.has_lock()) return 0;
-    stack.add_to(builder);
-    builder.add("", site, 0);
-    id = builder.id();
-  }
+StackId add_site(uintptr_t state, size_t depth, std::string_view site, Importance importance) {
+  constexpr auto kRoom = std::to_array<uint32_t>({101, 50, 33});
+  if (stack_room_used() >= kRoom[static_cast<size_t>(importance)]) return 0;
+  const RawStack stack(Memory::trusted(), state, depth);
+  StackBuilder builder(stack.frames().size() < depth ? outer_stack() : 0);
+  if (!builder.has_lock()) return kNotNow;
+  stack.add_to(builder);
+  builder.add("", site, 0);
+  return builder.id();
+}
+
+template <class Add>
+[[gnu::noinline]] StackId cache_site(uint64_t hash, std::atomic<uint64_t>* bucket, Add add) {
+  const StackId id = add();
+  if (id == kNotNow) return 0;
   size_t way = 0;
   while (way < kWays && bucket[way].load(std::memory_order_relaxed) != 0) ++way;
   bucket[way < kWays ? way : (hash >> 32) % kWays].store((hash & ~kIdMask) | id, std::memory_order_release);
   return id;
 }
 
-StackId record_stack(Memory memory, uintptr_t state) {
+template <class Add>
+[[gnu::always_inline]] inline StackId count_hashed_site(uint64_t hash, Add add) {
+  std::atomic<uint64_t>* bucket = &recording->stack_cache[hash % (Recording::kCachedStacks / kWays) * kWays];
+  size_t way = 0;
+  uint64_t entry = 0;
+  while (way < kWays && (((entry = bucket[way].load(std::memory_order_acquire)) ^ hash) & ~kIdMask) != 0)
+    ++way;
+  const auto id = static_cast<StackId>(way < kWays ? entry & kIdMask : cache_site(hash, bucket, add));
+  // Not an atomic addition, which is slow: two threads at one stack in the same instant may count as one.
+  uint64_t& count = own_journal().nodes[id].count;
+  if (id != 0) shared::store(count, shared::load(count) + 1);
+  return id;
+}
+
+StackId record_stack(Memory memory, uintptr_t state, StackId outer = 0) {
   const RawStack stack(memory, state);
-  StackBuilder builder;
+  StackBuilder builder(outer);
   stack.add_to(builder);
   return builder.id();
 }
@@ -156,21 +184,22 @@ bool has_python_frames() { return !RawStack(Memory::trusted(), own_thread_state(
 
 StackId count_site(const char* site, Importance importance) {
   const uintptr_t state = own_thread_state();
-  const uint64_t hash = hash_own_stack(state, site);
-  std::atomic<uint64_t>* bucket = &recording->stack_cache[hash % (Recording::kCachedStacks / kWays) * kWays];
-  size_t way = 0;
-  uint64_t entry = 0;
-  while (way < kWays && (((entry = bucket[way].load(std::memory_order_acquire)) ^ hash) & ~kIdMask) != 0)
-    ++way;
-  const auto id =
-      static_cast<StackId>(way < kWays ? entry & kIdMask : add_site(state, site, importance, hash, bucket));
-  // Not an atomic addition, which is slow: two threads at one stack in the same instant may count as one.
-  uint64_t& count = own_journal().nodes[id].count;
-  if (id != 0) shared::store(count, shared::load(count) + 1);
-  return id;
+  return count_hashed_site(hash_own_stack(state, site, kDeepest),
+                           [=] { return add_site(state, kDeepest, site, importance); });
 }
 
-StackId record_own_stack() { return record_stack(Memory(getpid()), own_thread_state()); }
+StackId count_launch_site(const void* key, SiteNamer* name) {
+  const uintptr_t state = own_thread_state();
+  return count_hashed_site(hash_own_stack(state, key, kLaunchDepth), [=] {
+    const std::string site = name(key);
+    const StackId placed = add_site(state, kLaunchDepth, site, Importance::kIncidental);
+    return placed != 0 ? placed : add_site(0, 0, site, Importance::kOptional);
+  });
+}
+
+void inherit_stack(const std::atomic<StackId>* outer) { inherited_stack = outer; }
+
+StackId record_own_stack() { return record_stack(Memory(getpid()), own_thread_state(), outer_stack()); }
 
 bool is_called_from(std::string_view file_suffix, std::string_view function) {
   const Memory memory = Memory::trusted();

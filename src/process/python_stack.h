@@ -1,6 +1,8 @@
 // Python stacks, read without the GIL and without calling into the interpreter's objects.
 #pragma once
 
+#include <atomic>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -18,12 +20,20 @@ bool has_python_frames();
 
 enum class Importance {
   kEssential,
-  kOptional,  // a new stack is not added once half the room is used
+  kOptional,    // a new stack is not added once half the room is used
+  kIncidental,  // nor this kind once a third is
 };
 
 // The calling thread's stack with `site` as its leaf, whose count goes up by one. `site` must be a
 // constant: its address is part of the cache key. A stack seen before costs no lock and no allocation.
 StackId count_site(const char* site, Importance importance = Importance::kEssential);
+
+// The same for a launch, which has time for only the innermost frames. `name` is asked once for each place.
+using SiteNamer = std::string(const void* key);
+StackId count_launch_site(const void* key, SiteNamer* name);
+
+// From now on the calling thread's stacks continue the one in `outer`, whatever that is at the time.
+void inherit_stack(const std::atomic<StackId>* outer);
 
 // The calling thread's stack, even if the heap is damaged.
 StackId record_own_stack();

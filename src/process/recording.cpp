@@ -25,7 +25,7 @@ uint32_t stack_room_used() {
                   shared::load(counters.string_bytes) * 100 / Journal::kStringBytes);
 }
 
-StackBuilder::StackBuilder() {
+StackBuilder::StackBuilder(StackId outer) : id_(outer) {
   constexpr int kAttempts = 400;
   for (int attempt = 0; attempt < kAttempts && !locked_; ++attempt) {
     if (attempt != 0) sleep_for(kMillisecond / 20);

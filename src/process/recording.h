@@ -33,7 +33,7 @@ uint32_t stack_room_used();
 // Builds one stack, outermost frame first. Async-signal-safe: it gives up if the lock stays taken.
 class StackBuilder {
  public:
-  StackBuilder();
+  explicit StackBuilder(StackId outer = 0);
   ~StackBuilder();
   StackBuilder(const StackBuilder&) = delete;
   StackBuilder& operator=(const StackBuilder&) = delete;

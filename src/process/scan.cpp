@@ -74,8 +74,6 @@ Fault fault_of_total(FaultRule rule, int64_t total, int64_t min, int64_t max) {
   return {.count = 1, .min = min, .max = max, .value = total, .rule = rule};
 }
 
-}  // namespace
-
 Scan scan_range(const TensorData& data, int64_t min, int64_t max, std::optional<int64_t> ignored) {
   Scan fault = scan_elements<int64_t>(
       data, FaultRule::kIndexRange,
@@ -89,11 +87,11 @@ Scan scan_range(const TensorData& data, int64_t min, int64_t max, std::optional<
   return fault;
 }
 
-Scan scan_offsets(const TensorData& data, int64_t index_count) {
+Scan scan_offsets(const TensorData& data, int64_t first_limit, int64_t index_count) {
   const auto least = [&](int64_t flat) {
     return flat == 0 ? 0 : std::clamp<int64_t>(integer_at(data, flat - 1), 0, index_count);
   };
-  const auto most = [&](int64_t flat) { return flat == 0 ? 0 : index_count; };
+  const auto most = [&](int64_t flat) { return flat == 0 ? first_limit : index_count; };
   Scan fault = scan_elements<int64_t>(data, FaultRule::kOffsetOrder, [&](int64_t value, int64_t flat) {
     return value < least(flat) || value > most(flat);
   });
@@ -152,6 +150,40 @@ Scan scan_condition(const TensorData& data) {
   const bool is_zero =
       is_integer(data.dtype) ? integer_at(data, 0) == 0 : is_real(data.dtype) && real_at(data, 0) == 0;
   return is_zero ? Scan(fault_of_total(FaultRule::kAssertion, 0, 0, 0)) : std::nullopt;
+}
+
+Scan scan_by_rule(const Demand& demand, const TensorData& data) {
+  switch (demand.rule) {
+    case FaultRule::kOffsetOrder:
+      return scan_offsets(data, demand.min, demand.max);
+    case FaultRule::kUnitInterval:
+      return scan_unit_interval(data);
+    case FaultRule::kWeight:
+      return scan_weights(data);
+    case FaultRule::kMaskCount:
+      return scan_mask(data, demand.min, demand.max);
+    case FaultRule::kNegativeRepeat:
+      return scan_repeats(data, demand.special);
+    case FaultRule::kAssertion:
+      return scan_condition(data);
+    default:
+      return scan_range(data, demand.min, demand.max, demand.special);
+  }
+}
+
+}  // namespace
+
+Scan scan(const Demand& demand, const TensorData& data) {
+  Scan fault = scan_by_rule(demand, data);
+  if (!fault) return fault;
+  // With no bound given, as for one_hot, the largest value sets it.
+  if (demand.max == INT64_MAX) fault->max = std::max<int64_t>(fault->largest, 0);
+  fault->role = demand.role;
+  fault->dim = demand.dim;
+  fault->subject = demand.subject;
+  fault->unflattened = demand.unflattened;
+  fault->other = demand.other;
+  return fault;
 }
 
 }  // namespace guard

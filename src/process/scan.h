@@ -1,19 +1,34 @@
-// Searches an argument that PyTorch has rejected for the values that it must have objected to.
-// Each function fills in what the data shows, and leaves the operation and the place to its caller.
+// Searches an argument for the values that PyTorch's kernels reject.
 #pragma once
 
 #include "process/tensor.h"
 
 namespace guard {
 
+// What a kernel requires of one tensor. It is a plain value, so that it can be kept beside a copy of the
+// data.
+struct Demand {
+  FaultRule rule = FaultRule::kIndexRange;
+  // The legal range. For offsets: the most that the first may be, and that any may be. For a mask: how many
+  // times it is broadcast, and the size of the source.
+  int64_t min = 0;
+  int64_t max = 0;
+  std::optional<int64_t> special;  // ignore_index, or what repeats must sum to
+  int32_t dim = -1;
+  FaultRole role = FaultRole::kIndex;
+  TensorInfo subject;
+  TensorInfo unflattened;
+  TensorInfo other;
+};
+
+struct Argument {
+  Demand demand;
+  TensorData data;
+};
+
 using Scan = std::optional<Fault>;
 
-Scan scan_range(const TensorData& data, int64_t min, int64_t max, std::optional<int64_t> ignored = {});
-Scan scan_offsets(const TensorData& data, int64_t index_count);
-Scan scan_unit_interval(const TensorData& data);
-Scan scan_weights(const TensorData& data);
-Scan scan_mask(const TensorData& data, int64_t copies, int64_t source_size);
-Scan scan_repeats(const TensorData& data, std::optional<int64_t> output_size);
-Scan scan_condition(const TensorData& data);
+// `data` must be on the host. The operation and the place are left to the caller.
+Scan scan(const Demand& demand, const TensorData& data);
 
 }  // namespace guard

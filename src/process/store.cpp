@@ -29,11 +29,14 @@ uint64_t tcp_address(const std::string& host, int port) {
 std::optional<StorePath> read_store_path(const void* store) {
   if (!with_current_strings || store == nullptr) return std::nullopt;
   StorePath path;
-  // The outermost prefix names the device, and the next one the group.
+  // The outermost prefix names the group, unless it is a device such as "cuda/". Then the next one does.
+  int name_depth = 0;
   for (int depth = 0; is_a(store, prefix_store_table); ++depth) {
     const auto& prefix = field_at<std::string>(store, torch_layout::kPrefixStorePrefix);
     path.prefixes = mix(path.prefixes, prefix);
-    if (depth == 1 && prefix.ends_with('/')) path.group_name = prefix.substr(0, prefix.size() - 1);
+    if (depth == 0 && prefix.find_first_not_of("abcdefghijklmnopqrstuvwxyz") + 1 == prefix.size())
+      name_depth = 1;
+    if (depth == name_depth && prefix.ends_with('/')) path.group_name = prefix.substr(0, prefix.size() - 1);
     store = field_at<const void*>(store, torch_layout::kPrefixStoreInner);
     if (store == nullptr) return std::nullopt;
   }

@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <algorithm>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -18,41 +20,70 @@ bool is_in_libguard(void* address) {
   return info.dli_fbase == own.dli_fbase || std::string_view(info.dli_fname).ends_with("libguard.so");
 }
 
-void* find_in(const char* library, const char* name) {
-  void* handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
-  if (handle == nullptr) return nullptr;
-  void* address = dlsym(handle, name);
-  dlclose(handle);
-  return address != nullptr && !is_in_libguard(address) ? address : nullptr;
-}
-
-std::vector<std::string> loaded_libraries() {
-  std::vector<std::string> paths;
-  dl_iterate_phdr(
-      [](dl_phdr_info* info, size_t /*size*/, void* list) {
-        if (info->dlpi_name[0] != '\0')
-          static_cast<std::vector<std::string>*>(list)->emplace_back(info->dlpi_name);
-        return 0;
-      },
-      &paths);
-  return paths;
-}
-
 void* search(const char* name) {
   // Another preloaded tool that wraps the same function comes first, and keeps working.
-  if (void* next = dlsym(RTLD_NEXT, name)) return next;
+  if (void* next = loader_dlsym()(RTLD_NEXT, name)) return next;
   // Python loads PyTorch with RTLD_LOCAL, which hides it from RTLD_NEXT.
-  if (void* address = find_in("libtorch_cpu.so", name)) return address;
+  if (void* address = find_in_library("libtorch_cpu.so", name)) return address;
   // RTLD_NEXT also skips the executable, which is where a static Python has its functions.
-  if (void* address = dlsym(RTLD_DEFAULT, name); address != nullptr && !is_in_libguard(address))
+  if (void* address = loader_dlsym()(RTLD_DEFAULT, name); address != nullptr && !is_in_libguard(address))
     return address;
-  for (const std::string& path : loaded_libraries()) {
-    if (void* address = find_in(path.c_str(), name)) return address;
+  for (const LoadedLibrary& library : loaded_libraries()) {
+    if (void* address = find_in_library(library.path, name)) return address;
   }
   return nullptr;
 }
 
 }  // namespace
+
+Lookup* loader_dlsym() {
+  static constinit std::atomic<Lookup*> found = nullptr;
+  if (found.load(std::memory_order_relaxed) == nullptr)
+    found = reinterpret_cast<Lookup*>(dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5"));
+  return found.load(std::memory_order_relaxed);
+}
+
+std::vector<LoadedLibrary> loaded_libraries() {
+  std::vector<LoadedLibrary> libraries;
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t /*size*/, void* list) {
+        LoadedLibrary library{info->dlpi_name, UINTPTR_MAX, 0};
+        for (const ElfW(Phdr) & segment : std::span(info->dlpi_phdr, info->dlpi_phnum)) {
+          if (segment.p_type != PT_LOAD) continue;
+          library.begin = std::min(library.begin, info->dlpi_addr + segment.p_vaddr);
+          library.end = std::max(library.end, info->dlpi_addr + segment.p_vaddr + segment.p_memsz);
+        }
+        static_cast<std::vector<LoadedLibrary>*>(list)->push_back(std::move(library));
+        return 0;
+      },
+      &libraries);
+  return libraries;
+}
+
+std::optional<LoadedLibrary> library_at(const void* address) {
+  for (LoadedLibrary& library : loaded_libraries()) {
+    if (library.holds(address)) return std::move(library);
+  }
+  return std::nullopt;
+}
+
+std::optional<LoadedLibrary> library_named(std::string_view prefix) {
+  for (LoadedLibrary& library : loaded_libraries()) {
+    if (library.file_name().starts_with(prefix)) return std::move(library);
+  }
+  return std::nullopt;
+}
+
+void* find_in_library(const std::string& path, const char* name, const char* version) {
+  void* handle = path.empty() ? nullptr : dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  void* address = nullptr;
+  if (handle != nullptr) {
+    address = version != nullptr ? dlvsym(handle, name, version) : loader_dlsym()(handle, name);
+    dlclose(handle);
+  }
+  dlerror();
+  return address != nullptr && !is_in_libguard(address) ? address : nullptr;
+}
 
 void* find_symbol(const char* name) {
   void* address = search(name);

@@ -2,11 +2,44 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
 
 namespace guard {
 
 // The definition that the program would use without libguard, or null. Never one of libguard's own.
 void* find_symbol(const char* name);
+
+// The C library's own dlsym. Unlike the one that libguard exports, it never gives a hook.
+using Lookup = void*(void* handle, const char* name);
+Lookup* loader_dlsym();
+
+struct LoadedLibrary {
+  std::string path;  // empty for the program itself
+  uintptr_t begin = 0;
+  uintptr_t end = 0;
+
+  bool holds(const void* address) const { return reinterpret_cast<uintptr_t>(address) - begin < end - begin; }
+  std::string_view file_name() const { return std::string_view(path).substr(path.rfind('/') + 1); }
+};
+
+// In the order in which they were loaded.
+std::vector<LoadedLibrary> loaded_libraries();
+std::optional<LoadedLibrary> library_at(const void* address);
+std::optional<LoadedLibrary> library_named(std::string_view prefix);
+
+// In a loaded library or those that it depends on. `version` may be null.
+void* find_in_library(const std::string& path, const char* name, const char* version = nullptr);
+
+// From the same copy of a library as `neighbour`, since a process may hold several.
+template <class Function, class Neighbour>
+Function* find_beside(Neighbour* neighbour, const char* name) {
+  const auto library = library_at(reinterpret_cast<const void*>(neighbour));
+  void* address = library ? find_in_library(library->path, name) : nullptr;
+  return reinterpret_cast<Function*>(address);
+}
 
 // Looked up on first use. A miss is remembered, so ask only once the library is loaded.
 template <class Type>

@@ -17,6 +17,8 @@ constinit Getter<int64_t*> get_strides("aoti_torch_get_strides");
 constinit Getter<int32_t> get_dtype("aoti_torch_get_dtype");
 constinit Getter<int32_t> get_layout("aoti_torch_get_layout");
 constinit Getter<int32_t> get_device_type("aoti_torch_get_device_type");
+constinit Getter<int32_t> get_device_index("aoti_torch_get_device_index");
+constinit Import<int32_t(int32_t, void**)> get_stream("aoti_torch_get_current_cuda_stream");
 constinit Getter<void*> get_data("aoti_torch_get_data_ptr");
 constinit Import<char> undefined_tensor("_ZN3c1019UndefinedTensorImpl10_singletonE");
 constinit Import<bool(const Tensor*)> is_view("_ZNK2at10TensorBase7is_viewEv");
@@ -29,6 +31,7 @@ constinit Import<void(const char*, const char*, uint32_t, const char*)> check_fa
 
 constexpr int32_t kStridedLayout = 0;
 constexpr int32_t kCpuDevice = 0;
+constexpr int32_t kCudaDevice = 1;
 
 template <class T>
 [[gnu::always_inline]] inline T query(Getter<T>& getter, const Tensor& tensor, T fallback = {}) {
@@ -98,7 +101,7 @@ const Tensor* base_of(const Tensor& tensor) {
 std::optional<TensorData> data_of(const Tensor& tensor) {
   if (!is_defined(tensor) || (has_python_dispatch && has_python_dispatch(&tensor)) ||
       (gradient_wrapper && gradient_wrapper(&tensor) != nullptr) ||
-      query(get_device_type, tensor, -1) != kCpuDevice ||
+      (query(get_device_type, tensor, -1) != kCpuDevice && gpu_of(tensor) == kHost) ||
       query(get_layout, tensor, kStridedLayout) != kStridedLayout) {
     return std::nullopt;
   }
@@ -108,9 +111,20 @@ std::optional<TensorData> data_of(const Tensor& tensor) {
                         static_cast<uint8_t>(query(get_dtype, tensor)),
                         query(get_numel, tensor),
                         sizes,
-                        {strides, strides == nullptr ? 0 : sizes.size()}};
+                        {strides, strides == nullptr ? 0 : sizes.size()},
+                        gpu_of(tensor)};
   if ((data.start == nullptr && data.numel != 0) || data.strides.size() != sizes.size()) return std::nullopt;
   return data;
+}
+
+int gpu_of(const Tensor& tensor) {
+  const bool on_gpu = is_defined(tensor) && query(get_device_type, tensor, -1) == kCudaDevice;
+  return on_gpu ? query(get_device_index, tensor, kHost) : kHost;
+}
+
+std::optional<void*> current_stream(int device) {
+  void* stream = nullptr;
+  return get_stream && get_stream(device, &stream) == 0 ? std::optional(stream) : std::nullopt;
 }
 
 void raise_torch_error(const char* message) { check_fail("libguard", "libguard", 0, message); }

@@ -25,16 +25,25 @@ TensorInfo describe(std::span<const Tensor> tensors);
 // The tensor that this one is a view of, or null.
 const Tensor* base_of(const Tensor& tensor);
 
+constexpr int kHost = -1;
+
 struct TensorData {
   const void* start;
   uint8_t dtype;
   int64_t numel;
   std::span<const int64_t> sizes;
   std::span<const int64_t> strides;
+  int gpu = kHost;
 };
 
-// Nothing unless it is an ordinary dense tensor with its elements in this process's memory.
+// Nothing unless it is an ordinary dense tensor on the CPU or on a GPU.
 std::optional<TensorData> data_of(const Tensor& tensor);
+
+// kHost for any tensor that is not on a GPU.
+int gpu_of(const Tensor& tensor);
+
+// The stream that PyTorch is launching this thread's work on. `device` may be -1 for the current one.
+std::optional<void*> current_stream(int device);
 
 // Throws c10::Error, which reaches Python as RuntimeError.
 void raise_torch_error(const char* message);

@@ -6,7 +6,9 @@
 
 #include "checks/checks.h"
 #include "checks/endings.h"
+#include "checks/launches.h"
 #include "checks/places.h"
+#include "checks/platforms.h"
 #include "checks/roster.h"
 #include "checks/words.h"
 #include "journal/shared.h"
@@ -42,10 +44,22 @@ std::vector<const Call*> last_calls(const Process& process, size_t count) {
   return calls;
 }
 
+const char* cupti_name(CuptiState state) {
+  constexpr auto kNames =
+      std::to_array<const char*>({"off", "missing", "taken", "yielded", "full", "rare", "unknown"});
+  return kNames[std::min(static_cast<size_t>(state), kNames.size() - 1)];
+}
+
+std::vector<LaunchSource> recent_sources(const Process& process) {
+  std::vector<const Launch*> launches;
+  launches.reserve(process.launches.size());
+  for (const Launch& launch : process.launches) launches.push_back(&launch);
+  return group_launches(process, launches);
+}
+
 Lines rank_lines(const Roster& roster, const Process& process) {
   constexpr size_t kCallsShown = 5;
-  constexpr auto kStates =
-      std::to_array<const char*>({"pending", "finished", "failed", "refused", "started"});
+
   Lines lines = {
       {},
       {fmt::format("rank {} ({}) {}", process.rank(), process_text(process), ending_text(process)), true}};
@@ -53,13 +67,15 @@ Lines rank_lines(const Roster& roster, const Process& process) {
     lines.push_back({"    " + memory_text(process)});
   std::vector<Row> rows;
   for (const Call* call : last_calls(process, kCallsShown)) {
-    const auto state = static_cast<size_t>(call->state);
-    rows.push_back({{state < kStates.size() ? kStates[state] : "unknown",
-                     call_text(*call, roster.group(process, call->group)),
+    rows.push_back({{state_name(call->state), call_text(*call, roster.group(process, call->group)),
                      place_text(process, process.stack(call->stack))}});
   }
   if (rows.empty()) rows.push_back({{"no collective calls observed"}});
   append(lines, table(rows));
+  if (process.launches.empty()) return lines;
+  constexpr size_t kSourcesShown = 10;
+  lines.push_back({fmt::format("  its latest kernels (CUPTI: {}):", cupti_name(process.cupti))});
+  append(lines, source_lines(process, recent_sources(process), kSourcesShown));
   return lines;
 }
 
@@ -77,6 +93,10 @@ Value rank_value(const Roster& roster, const Process& process) {
   value.emplace_back("calls", process.counters.calls);
   value.emplace_back("backward_passes", process.counters.backward_passes);
   value.emplace_back("last_calls", calls);
+  if (!process.platform) return value;
+  value.emplace_back("platform", platform_value(*process.platform));
+  value.emplace_back("cupti", cupti_name(process.cupti));
+  value.emplace_back("launches", sources_value(process, recent_sources(process)));
   return value;
 }
 
@@ -91,9 +111,10 @@ RunReport read_run(const std::string& run) {
     const auto saved = std::ranges::find(report.findings, finding.key, &Finding::key);
     if (saved != report.findings.end()) {
       // Ranks that failed at the same line after the first had reported.
-      const bool of_argument = finding.check == check::kBadIndex || finding.check == check::kBadValue;
+      const bool of_argument = finding.check == check::kBadIndex || finding.check == check::kBadValue ||
+                               finding.check == check::kDeviceError;
       if (of_argument && finding.culprits.size() > saved->culprits.size()) saved->culprits = finding.culprits;
-    } else if (!explained || (finding.check != check::kRankLost && finding.check != check::kStall)) {
+    } else if (!explained || !finding.may_only_follow()) {
       attach_sources(finding);
       report.findings.push_back(std::move(finding));
     }

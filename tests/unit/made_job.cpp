@@ -103,7 +103,7 @@ void MadeJob::end(int rank, uint64_t serial, CallState state) {
 }
 
 void MadeJob::wait(int rank, uint64_t serial) {
-  begin_wait(journal(rank).threads[0], WaitKind::kCall, serial, false, now_ += kMillisecond);
+  begin_wait(journal(rank).threads[0], {.since = now_ += kMillisecond, .subject = serial, .kind = WaitKind::kCall});
 }
 
 void MadeJob::resume(int rank) { end_wait(journal(rank).threads[0]); }

@@ -1,0 +1,29 @@
+// What the hooks on CUDA have in common.
+#pragma once
+
+#include "cupti/client.h"
+#include "interpose/vendor_hook.h"
+#include "monitor/device_errors.h"
+#include "monitor/gpu.h"
+#include "monitor/state.h"
+
+namespace guard {
+
+// Before a call that gives a GPU work. False if there is no driver, and the call can only fail.
+inline bool prepare_gpu() {
+  if (uses_gpu()) [[likely]]
+    return true;
+  shielded([] {
+    if (begin_gpu_use()) cupti::attach();
+  });
+  return uses_gpu();
+}
+
+template <class... Parameters>
+int checked(const Real<Parameters...>& real, int result) {
+  if (result != 0) [[unlikely]]
+    note_cuda_error(result, real.name, real.caller);
+  return result;
+}
+
+}  // namespace guard

@@ -1,0 +1,102 @@
+// Kernel launches, through the runtime and through the driver.
+#include <dlfcn.h>
+
+#include "interpose/cuda_call.h"
+#include "monitor/launches.h"
+#include "process/driver.h"
+#include "process/kernel_names.h"
+#include "process/python_stack.h"
+#include "process/symbols.h"
+
+namespace guard {
+namespace {
+
+using cuda::Dim3;
+
+// The runtime of the launch that is being recorded, if the launch went well.
+constinit thread_local const void* launching_runtime = nullptr;
+
+// Asking the runtime is the last resort: a failure there would become the error that the program checks next.
+const char* name_host_stub(const void* stub, const Dl_info& info) {
+  if (info.dli_saddr == stub) return info.dli_sname;
+  if (launching_runtime == nullptr) return nullptr;
+  auto* get_name = find_beside<int(const char**, const void*)>(launching_runtime, "cudaFuncGetName");
+  auto* peek_error = find_beside<int()>(launching_runtime, "cudaPeekAtLastError");
+  auto* clear_error = find_beside<int()>(launching_runtime, "cudaGetLastError");
+  if (get_name == nullptr || peek_error == nullptr || clear_error == nullptr || peek_error() != 0)
+    return nullptr;
+  const char* name = nullptr;
+  if (get_name(&name, stub) != 0) clear_error();
+  return name;
+}
+
+// A kernel is named by the address of a stub in its library, or by a handle from the driver.
+std::string name_kernel(const void* kernel) {
+  Dl_info info{};
+  if (dladdr(kernel, &info) != 0) return readable_kernel_name(name_host_stub(kernel, info));
+  return readable_kernel_name(kernel != nullptr ? driver::kernel_name(kernel) : nullptr);
+}
+
+template <class... Parameters>
+[[gnu::always_inline]] inline int launch_and_record(const Real<Parameters...>& real, const void* kernel,
+                                                    Dim3 grid, Dim3 block, void* stream,
+                                                    Parameters... arguments) {
+  if (!prepare_gpu()) return real(arguments...);
+  launch_context.in_hook = true;
+  const int result = real(arguments...);
+  launch_context.in_hook = false;
+  launching_runtime = result == 0 ? real.address() : nullptr;
+  Launch launch = kernel_launch(grid, block, stream);
+  launch.error = static_cast<uint16_t>(result);
+  launch.correlation = std::exchange(launch_context.correlation, 0);
+  shielded([&] { launch.site = count_launch_site(kernel, name_kernel); });
+  record_launch(launch);
+  return checked(real, result);
+}
+
+template <DefaultStream kDefault>
+int runtime_launch(const Real<const void*, Dim3, Dim3, void**, size_t, void*>& real, const void* kernel,
+                   Dim3 grid, Dim3 block, void** arguments, size_t shared_bytes, void* stream) {
+  return launch_and_record(real, kernel, grid, block, meant_stream<kDefault>(stream), kernel, grid, block,
+                           arguments, shared_bytes, stream);
+}
+
+template <DefaultStream kDefault, class... Rest>
+int configured_launch(const Real<const cuda::LaunchConfig*, const void*, Rest...>& real,
+                      const cuda::LaunchConfig* config, const void* kernel, Rest... rest) {
+  if (config == nullptr) return real(config, kernel, rest...);
+  return launch_and_record(real, kernel, config->grid, config->block, meant_stream<kDefault>(config->stream),
+                           config, kernel, rest...);
+}
+
+template <DefaultStream kDefault, class... Rest>
+int driver_launch(const Real<const void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                             unsigned, void*, Rest...>& real,
+                  const void* kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                  unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream, Rest... rest) {
+  return launch_and_record(real, kernel, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z},
+                           meant_stream<kDefault>(stream), kernel, grid_x, grid_y, grid_z, block_x, block_y,
+                           block_z, shared_bytes, stream, rest...);
+}
+
+// `arguments` alone, or with the driver's `extra`.
+template <DefaultStream kDefault>
+constexpr auto runtime_launch_ex = configured_launch<kDefault, void**>;
+template <DefaultStream kDefault>
+constexpr auto driver_launch_ex = configured_launch<kDefault, void**, void**>;
+template <DefaultStream kDefault>
+constexpr auto driver_launch_plain = driver_launch<kDefault, void**, void**>;
+template <DefaultStream kDefault>
+constexpr auto driver_launch_cooperative = driver_launch<kDefault, void**>;
+
+}  // namespace
+
+GUARD_STREAM_HOOKS(kRuntime, cudaLaunchKernel, runtime_launch);
+GUARD_STREAM_HOOKS(kRuntime, __cudaLaunchKernel, runtime_launch);
+GUARD_STREAM_HOOKS(kRuntime, cudaLaunchCooperativeKernel, runtime_launch);
+GUARD_STREAM_HOOKS(kRuntime, cudaLaunchKernelExC, runtime_launch_ex);
+GUARD_STREAM_HOOKS(kDriver, cuLaunchKernel, driver_launch_plain);
+GUARD_STREAM_HOOKS(kDriver, cuLaunchCooperativeKernel, driver_launch_cooperative);
+GUARD_STREAM_HOOKS(kDriver, cuLaunchKernelEx, driver_launch_ex);
+
+}  // namespace guard

@@ -1,0 +1,73 @@
+#include "monitor/gpu.h"
+
+#include "journal/shared.h"
+#include "monitor/membership.h"
+#include "monitor/state.h"
+#include "process/architectures.h"
+#include "process/driver.h"
+#include "process/recording.h"
+#include "process/symbols.h"
+
+namespace guard {
+
+constinit std::atomic<bool> gpu_in_use = false;
+constinit thread_local int current_device = 0;
+
+namespace {
+
+// `change` runs with no lock held, since it may wait for the driver's.
+template <class Change>
+void update_platform(Change change) {
+  Platform platform{};
+  shared::copy(platform, own_journal().platform);
+  change(platform);
+  const std::lock_guard lock(state().mutex);
+  platform.serial = shared::load(own_journal().platform.serial) + 1;
+  shared::publish(own_journal().platform, platform);
+}
+
+void describe_nccl(const std::optional<LoadedLibrary>& library, Platform& platform) {
+  void* get_version = library ? find_in_library(library->path, "ncclGetVersion") : nullptr;
+  if (get_version == nullptr) return;
+  reinterpret_cast<int (*)(int*)>(get_version)(&platform.nccl_version);
+  shared::set_text(platform.nccl_path, library->path);
+}
+
+void describe_gpu(Platform& platform) {
+  if (driver::is_loaded()) driver::describe(driver::context_device().value_or(current_device), platform);
+}
+
+}  // namespace
+
+bool begin_gpu_use() {
+  if (!driver::is_loaded() || gpu_in_use.exchange(true)) return false;
+  record_unless_helper();
+  update_platform([](Platform& platform) {
+    describe_gpu(platform);
+    if (void* get_version = find_symbol("cudaRuntimeGetVersion"))
+      reinterpret_cast<int (*)(int*)>(get_version)(&platform.runtime_version);
+    describe_nccl(library_named("libnccl.so"), platform);
+  });
+  return true;
+}
+
+void forget_gpu_use() { gpu_in_use = false; }
+
+void note_nccl_library(const void* function) {
+  update_platform([&](Platform& platform) {
+    describe_gpu(platform);
+    describe_nccl(library_at(function), platform);
+  });
+}
+
+void note_architectures() {
+  static constinit std::atomic<bool> done = false;
+  if (done.exchange(true)) return;
+  update_platform([](Platform& platform) {
+    if (const auto torch = library_named("libtorch_cuda.so"))
+      shared::set_text(platform.torch_architectures, read_architectures(torch->path));
+    shared::set_text(platform.nccl_architectures, read_architectures(shared::text(platform.nccl_path)));
+  });
+}
+
+}  // namespace guard

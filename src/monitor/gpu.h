@@ -1,0 +1,25 @@
+// Whether this process uses a GPU, which one, and with what software.
+#pragma once
+
+#include <atomic>
+
+namespace guard {
+
+extern std::atomic<bool> gpu_in_use;
+
+inline bool uses_gpu() { return gpu_in_use.load(std::memory_order_acquire); }
+
+// For a call that gives a GPU work. True for the one caller that finds the process newly able to use a GPU.
+bool begin_gpu_use();
+void forget_gpu_use();
+
+// As the thread last told the runtime.
+extern constinit thread_local int current_device;
+
+// `function` is any of the NCCL that the process is making a communicator with.
+void note_nccl_library(const void* function);
+
+// Reads what PyTorch and NCCL were compiled for, once.
+void note_architectures();
+
+}  // namespace guard

@@ -1,0 +1,74 @@
+#include "monitor/graphs.h"
+
+#include <map>
+
+#include "monitor/backward.h"
+#include "monitor/state.h"
+
+namespace guard {
+namespace {
+
+using GraphCalls = std::vector<NcclCall>;
+
+struct Graphs {
+  std::mutex mutex;
+  std::map<uint64_t, GraphCalls> capturing;
+  std::map<const void*, std::shared_ptr<const GraphCalls>> made;
+};
+
+constinit std::atomic<Graphs*> known_graphs = nullptr;
+
+Graphs& graphs() { return made_once(known_graphs); }
+
+}  // namespace
+
+void add_to_capture(uint64_t capture, const NcclCall& call) {
+  // The end of a capture is not seen in a program with its own copy of the runtime.
+  constexpr size_t kMostOpen = 16;
+  const std::lock_guard lock(graphs().mutex);
+  auto& capturing = graphs().capturing;
+  if (capturing.size() >= kMostOpen && !capturing.contains(capture)) capturing.erase(capturing.begin());
+  NcclCall& kept = capturing[capture].emplace_back(call);
+  kept.capture.reset();
+  kept.call.replayed = 1;
+  kept.call.group = find_group(call.backend)->record->key;
+}
+
+void end_capture(uint64_t capture, const void* graph) {
+  const std::lock_guard lock(graphs().mutex);
+  auto calls = graphs().capturing.extract(capture);
+  if (calls && graph != nullptr)
+    graphs().made[graph] = std::make_shared<GraphCalls>(std::move(calls.mapped()));
+}
+
+void copy_graph(const void* copy, const void* graph) {
+  const std::lock_guard lock(graphs().mutex);
+  auto& made = graphs().made;
+  made.erase(copy);
+  if (const auto found = made.find(graph); found != made.end()) made.emplace(copy, found->second);
+}
+
+void forget_graph(const void* graph) {
+  const std::lock_guard lock(graphs().mutex);
+  graphs().made.erase(graph);
+}
+
+void forget_graphs() { known_graphs = nullptr; }
+
+bool add_replay(NcclBatch& batch, const void* graph, void* stream) {
+  const std::lock_guard lock(graphs().mutex);
+  const auto found = graphs().made.find(graph);
+  if (found == graphs().made.end()) return false;
+  note_calling_thread();
+  for (const NcclCall& captured : *found->second) {
+    const LiveGroup* group = find_group(captured.backend);
+    if (group == nullptr || group->record->key != captured.call.group) continue;
+    NcclCall replay = captured;
+    replay.stream = stream;
+    replay.call.backward_pass = current_backward_pass();
+    batch.add(std::move(replay));
+  }
+  return true;
+}
+
+}  // namespace guard

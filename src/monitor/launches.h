@@ -1,0 +1,72 @@
+// Records what is launched on a GPU, and ties each launch to the operation in progress.
+#pragma once
+
+#include "journal/writer.h"
+#include "monitor/gpu.h"
+#include "process/cuda_layout.h"
+#include "process/recording.h"
+
+namespace guard {
+
+struct LaunchContext {
+  uint64_t origin_serial;
+  Origin origin;
+  bool in_hook;          // a hook will record the launch in progress, so CUPTI must not
+  uint32_t correlation;  // what CUPTI calls that launch
+};
+
+extern constinit thread_local LaunchContext launch_context;
+extern std::atomic<int> open_captures;
+
+// The default stream is a different one on each device, and may be on each thread.
+uint64_t default_stream_key(uintptr_t handle);
+
+inline uint64_t stream_key(void* stream) {
+  const auto handle = reinterpret_cast<uintptr_t>(stream);
+  if (handle <= cuda::kLegacyStream) return cuda::kLegacyStream | uint64_t(current_device) << 8;
+  return handle == cuda::kPerThreadStream ? default_stream_key(handle) : handle;
+}
+
+inline Launch kernel_launch(cuda::Dim3 grid, cuda::Dim3 block, void* stream) {
+  return {.stream = stream_key(stream),
+          .grid_x = grid.x,
+          .grid_y = static_cast<uint16_t>(grid.y),
+          .grid_z = static_cast<uint16_t>(grid.z),
+          .block = {static_cast<uint16_t>(block.x), static_cast<uint16_t>(block.y),
+                    static_cast<uint16_t>(block.z)},
+          .kind = open_captures.load(std::memory_order_relaxed) == 0 ? LaunchKind::kKernel
+                                                                     : LaunchKind::kCaptured};
+}
+
+// Returns its serial.
+inline uint64_t record_launch(Launch& launch) {
+  launch.device = static_cast<uint8_t>(current_device);
+  if (launch.origin == Origin::kNone) {
+    launch.origin = launch_context.origin;
+    launch.origin_serial = launch_context.origin_serial;
+  }
+  return write_to_ring(own_journal().launches, own_journal().counters.launches, launch);
+}
+
+// Launches are also the clock by which streams are followed. This is a moment later than all so far.
+inline uint64_t take_tick() { return shared::add(own_journal().counters.launches, 1); }
+inline uint64_t latest_tick() { return shared::load(own_journal().counters.launches); }
+
+class OriginScope {
+ public:
+  OriginScope(Origin origin, uint64_t serial) : outer_(launch_context) {
+    launch_context.origin = origin;
+    launch_context.origin_serial = serial;
+  }
+  ~OriginScope() { launch_context = outer_; }
+  OriginScope(const OriginScope&) = delete;
+  OriginScope& operator=(const OriginScope&) = delete;
+
+ private:
+  LaunchContext outer_;
+};
+
+// Adds when a kernel ran, if its record is still there.
+void time_launch(uint32_t correlation, Nanos start, Nanos end);
+
+}  // namespace guard

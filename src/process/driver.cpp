@@ -1,0 +1,137 @@
+#include "process/driver.h"
+
+#include "process/symbols.h"
+
+namespace guard::driver {
+namespace {
+
+constinit std::atomic<bool> found_driver = false;
+constinit thread_local bool in_own_call = false;
+
+// Looked up in the driver itself, so that libguard's calls pass no other tool's hooks.
+template <class... Parameters>
+class Function {
+ public:
+  explicit constexpr Function(const char* name) : name_(name) {}
+
+  int operator()(Parameters... arguments) {
+    if (!searched_) {
+      address_ = find_in_library("libcuda.so.1", name_);
+      searched_ = true;
+    }
+    if (address_ == nullptr) return cuda::kNotSupported;
+    in_own_call = true;
+    const int result = reinterpret_cast<int (*)(Parameters...)>(address_.load())(arguments...);
+    in_own_call = false;
+    return result;
+  }
+
+ private:
+  const char* name_;
+  std::atomic<void*> address_ = nullptr;
+  std::atomic<bool> searched_ = false;
+};
+
+constinit Function<int*> get_version("cuDriverGetVersion");
+constinit Function<int*, int, int> get_attribute("cuDeviceGetAttribute");
+constinit Function<char*, int, int> get_name("cuDeviceGetName");
+constinit Function<int*> get_context_device("cuCtxGetDevice");
+constinit Function<void*, int*, uint64_t*, void*, void*, void*> get_capture("cuStreamGetCaptureInfo_v2");
+constinit Function<void*, unsigned*> get_stream_flags("cuStreamGetFlags");
+constinit Function<const char**, const void*> get_kernel_name("cuKernelGetName");
+constinit Function<const char**, const void*> get_function_name("cuFuncGetName");
+constinit Function<int*> exchange_capture_mode("cuThreadExchangeStreamCaptureMode");
+constinit Function<void*, size_t, unsigned> register_memory("cuMemHostRegister_v2");
+constinit Function<char**, void*, unsigned> get_device_address("cuMemHostGetDevicePointer_v2");
+constinit Function<void*, const void*, size_t, void*> copy_bytes("cuMemcpyDtoHAsync_v2");
+constinit Function<const cuda::Copy2d*, void*> copy_rows("cuMemcpy2DAsync_v2");
+constinit Function<void*, void*, uint32_t, unsigned> write_value("cuStreamWriteValue32_v2");
+constinit Function<void*, uint32_t, size_t, void*> fill_words("cuMemsetD32Async");
+constinit Function<void*> synchronize_stream("cuStreamSynchronize");
+
+// While any thread captures a graph, a call such as these in another thread would spoil the capture.
+template <class Call>
+int despite_captures(Call call) {
+  int mode = cuda::kCaptureRelaxed;
+  if (const int error = exchange_capture_mode(&mode)) return error;
+  const int result = call();
+  exchange_capture_mode(&mode);
+  return result;
+}
+
+}  // namespace
+
+bool is_loaded() {
+  if (!found_driver && library_named("libcuda.so")) found_driver = true;
+  return found_driver;
+}
+
+bool is_own_call() { return in_own_call; }
+
+void describe(int device, Platform& platform) {
+  get_version(&platform.driver_version);
+  int major = 0;
+  int minor = 0;
+  if (get_attribute(&major, cuda::kCapabilityMajor, device) == 0 &&
+      get_attribute(&minor, cuda::kCapabilityMinor, device) == 0) {
+    platform.capability = major * 10 + minor;
+  }
+  get_name(platform.gpu.data(), platform.gpu.size() - 1, device);
+}
+
+std::optional<int> context_device() {
+  int device = 0;
+  return get_context_device(&device) == 0 ? std::optional(device) : std::nullopt;
+}
+
+std::optional<uint64_t> capture_of(void* stream) {
+  constexpr int kBehindCapture = 906;
+  int status = 0;
+  uint64_t id = 0;
+  const int error = get_capture(stream, &status, &id, nullptr, nullptr, nullptr);
+  return error == kBehindCapture || (error == 0 && status != 0) ? std::optional(id) : std::nullopt;
+}
+
+bool is_blocking(void* stream) {
+  unsigned flags = 0;
+  return get_stream_flags(stream, &flags) == 0 && (flags & cuda::kNonBlockingStream) == 0;
+}
+
+const char* kernel_name(const void* handle) {
+  const char* name = nullptr;
+  return get_kernel_name(&name, handle) == 0 || get_function_name(&name, handle) == 0 ? name : nullptr;
+}
+
+char* pin(void* memory, size_t size) {
+  char* address = nullptr;
+  const int error = despite_captures([&] {
+    const int refusal = register_memory(memory, size, cuda::kPortableAndMapped);
+    return refusal != 0 ? refusal : get_device_address(&address, memory, 0);
+  });
+  return error == 0 ? address : nullptr;
+}
+
+int copy_to_host(void* to, const Rows& from, void* stream) {
+  if (from.count == 1) return copy_bytes(to, from.start, from.width, stream);
+  const cuda::Copy2d copy{.from = {.memory = cuda::kDeviceMemory, .device = from.start, .pitch = from.pitch},
+                          .to = {.memory = cuda::kHostMemory, .host = to, .pitch = from.width},
+                          .width = from.width,
+                          .height = from.count};
+  return copy_rows(&copy, stream);
+}
+
+int write_stamp(void* device_address, uint32_t value, void* stream) {
+  static constinit std::atomic<bool> has_stream_writes = true;
+  if (has_stream_writes.load(std::memory_order_relaxed)) {
+    const int error = write_value(stream, device_address, value, 0);
+    if (error != cuda::kNotSupported) return error;
+    has_stream_writes = false;
+  }
+  return fill_words(device_address, value, 1, stream);
+}
+
+int synchronize(void* stream) {
+  return despite_captures([&] { return synchronize_stream(stream); });
+}
+
+}  // namespace guard::driver
