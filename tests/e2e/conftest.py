@@ -1,4 +1,5 @@
 import pytest
+from gpu import GpuJob
 from harness import Job
 
 
@@ -6,8 +7,8 @@ from harness import Job
 def new_job(tmp_path):
     jobs = []
 
-    def make():
-        jobs.append(Job(tmp_path / f"job{len(jobs)}"))
+    def make(kind=Job):
+        jobs.append(kind(tmp_path / f"job{len(jobs)}"))
         return jobs[-1]
 
     yield make
@@ -18,3 +19,13 @@ def new_job(tmp_path):
 @pytest.fixture
 def job(new_job):
     return new_job()
+
+
+@pytest.fixture
+def new_gpu_job(new_job):
+    return lambda: new_job(GpuJob)
+
+
+@pytest.fixture
+def gpu_job(new_gpu_job):
+    return new_gpu_job()

@@ -81,10 +81,10 @@ class ForkServer:
 
     mark = f"LIBGUARD_TEST_SERVER={os.getpid()}"
 
-    def __init__(self, guarded):
+    def __init__(self, guarded, variables):
         self.temporary = tempfile.TemporaryDirectory(prefix="server")
         self.directory = Path(self.temporary.name)
-        variables = dict([self.mark.split("=")])
+        variables = variables | dict([self.mark.split("=")])
         if guarded:
             stub = self.directory / "stub.so"
             source = f"void {WAKING_CALL}(void) {{}}"
@@ -127,8 +127,8 @@ class ForkServer:
 
 
 @functools.cache
-def fork_server(guarded):
-    return ForkServer(guarded)
+def fork_server(guarded, **variables):
+    return ForkServer(guarded, variables)
 
 
 def serve():
@@ -233,8 +233,11 @@ class Job:
         words = [str(word) for word in (PROGRAMS / program, *arguments)]
         for name in ("stdout", "stderr"):
             (self.directory / name).touch()
-        self.processes.append(fork_server(guarded).fork(words, self.directory, environment))
+        self.processes.append(self.server(guarded).fork(words, self.directory, environment))
         return self
+
+    def server(self, guarded):
+        return fork_server(guarded)
 
     def forked_ranks(self, count, program, *arguments, **options):
         address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": count}

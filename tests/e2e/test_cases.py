@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import ROOT, torchrun
+from gpu import GpuJob
+from harness import ROOT, Job, torchrun
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -15,8 +16,9 @@ else:
 CASES = ROOT / "tests" / "cases"
 EXPECTED = tomllib.loads((CASES / "expected.toml").read_text())
 CHECKS = {"collective-mismatch", "deadlock", "rank-lost", "stall", "bad-index", "bad-value"}
-FAULTY = [name for name, case in EXPECTED.items() if not case.get("cuda") and set(case["check"]) <= CHECKS]
-HEALTHY = sorted(path.stem for path in (CASES / "healthy").glob("*.py") if not path.stem.startswith("nccl"))
+FAULTY = [name for name, case in EXPECTED.items() if set(case["check"]) <= CHECKS]
+HEALTHY = sorted(path.stem for path in (CASES / "healthy").glob("*.py"))
+ON_GPU = {name for name, case in EXPECTED.items() if case.get("cuda")} | {"nccl_uneven_legal"}
 
 # What each case's `answer` comes to in the report's own words.
 ANSWERS = {
@@ -35,6 +37,8 @@ ANSWERS = {
     "position_overflow": ["look like positions"],
     "bce_raw_logits": ["BCEWithLogitsLoss"],
     "multinomial_nan": ["all of row 1"],
+    "nccl_gather_logits": ["dimension 1 differs", "(nccl, 2 ranks)"],
+    "cuda_label_late": ["the 637th call", "device-side assert"],
 }
 WRONG_ADVICE = {"fsdp_skipped_branch": "pad", "position_overflow": "label"}
 
@@ -60,8 +64,13 @@ def launch(job, path: Path, **variables):
     return job.forked_ranks(ranks, path, **variables)
 
 
-@pytest.mark.parametrize("name", FAULTY)
-def test_faulty_program_gets_its_answer(job, name):
+def marked(names):
+    return [pytest.param(name, marks=[pytest.mark.gpu] if name in ON_GPU else []) for name in names]
+
+
+@pytest.mark.parametrize("name", marked(FAULTY))
+def test_faulty_program_gets_its_answer(new_job, name):
+    job = new_job(GpuJob if name in ON_GPU else Job)
     case, path = EXPECTED[name], CASES / "faulty" / f"{name}.py"
     if case["check"] == ["stall"]:
         launch(job, path, GUARD_STALL=8).wait_for("more: guard report")
@@ -84,10 +93,11 @@ def test_faulty_program_gets_its_answer(job, name):
         assert f"{path.name}:{number} " in job.printed and line.strip() in job.printed
 
 
-@pytest.mark.parametrize("name", HEALTHY)
+@pytest.mark.parametrize("name", marked(HEALTHY))
 def test_healthy_program_runs_as_without_libguard(new_job, name):
     path = CASES / "healthy" / f"{name}.py"
-    guarded, plain = launch(new_job(), path), new_job().forked_ranks(ranks_of(path), path, guarded=False)
+    kind = GpuJob if name in ON_GPU else Job
+    guarded, plain = launch(new_job(kind), path), new_job(kind).forked_ranks(ranks_of(path), path, guarded=False)
     guarded.wait().assert_healthy()
     results = [re.findall(r"RESULT.*", job.wait().stdout) for job in (guarded, plain)]
     assert results[0] == results[1] != []

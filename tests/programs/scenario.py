@@ -15,6 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import torch
 import torch.distributed as dist
 
 
@@ -34,15 +35,21 @@ def wait_until_told():
         time.sleep(0.05)  # waits to be told
 
 
-def main(functions):
+def main(functions, backend="gloo"):
     count, names = int(sys.argv[1]), sys.argv[2:]
+    options = {}
     if "RANK" in os.environ:
         rank = int(os.environ["RANK"])
-        dist.init_process_group("gloo")
     else:
         store = Path(tempfile.mkdtemp(), "store")
         rank = fork_ranks(count)
-        dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=count)
+        options = {"init_method": f"file://{store}", "rank": rank, "world_size": count}
+        os.environ["LOCAL_RANK"] = str(rank)
+    if backend != "gloo":
+        torch.cuda.set_device(rank)
+        if os.environ.get("CONNECT_AT_ONCE"):
+            options["device_id"] = torch.device("cuda", torch.cuda.current_device())
+    dist.init_process_group(backend, **options)
 
     def has_twin(function):
         return inspect.isfunction(function) and "faulty" in inspect.signature(function).parameters
