@@ -1,0 +1,46 @@
+"""Correct NCCL programs run unchanged and in silence, and CUDA graphs are followed."""
+
+import pytest
+from harness import line_of
+
+pytestmark = pytest.mark.gpu
+
+PROGRAM = "nccl_legal.py"
+
+FORMS = (
+    "same_elements_other_shape list_and_tensor_forms uneven_parts raw_bytes_and_no_bytes complex_against_real "
+    "premultiplied_sum rejected_calls_retried small_sends_cross tags_are_ignored batched_ring_and_self objects "
+    "many_pending graph_replays groups_made_again"
+)
+JOBS = {
+    "lazy": (f"{FORMS} worlds_made_again gloo_beside_nccl", {}),
+    "eager": (f"{FORMS} split_groups", {"CONNECT_AT_ONCE": 1}),
+    "non_blocking": (f"{FORMS} split_groups", {"CONNECT_AT_ONCE": 1, "TORCH_NCCL_USE_COMM_NONBLOCKING": 1}),
+    "strict": (FORMS, {"GUARD_MODE": "strict"}),
+}
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_legal_program_is_silent(gpu_job, name):
+    names, variables = JOBS[name]
+    gpu_job.forked(PROGRAM, 3, *names.split(), **variables).wait().assert_healthy()
+    assert gpu_job.stdout.count("DONE") == len(names.split())
+    assert [rank["calls"] > 0 for rank in gpu_job.report()["ranks"]] == [True] * 3
+
+
+@pytest.mark.parametrize("name", ["one_rank_finishes_early", "cycle_opened_by_a_thread"])
+def test_a_wait_that_can_end_is_left_alone(gpu_job, name):
+    gpu_job.forked(PROGRAM, 3, name).wait().assert_healthy()
+
+
+def test_captured_collectives_are_compared_before_any_replay(gpu_job):
+    finding = gpu_job.forked(PROGRAM, 3, "graph_of_another_size").wait_for("  more: ").finding
+    assert (finding["check"], finding["culprits"]) == ("collective-mismatch", [1])
+    for text in ("CUDA graph capture", "float32[6]", line_of(PROGRAM, "captured")):
+        assert text in gpu_job.prose
+
+
+def test_unequal_numbers_of_replays_are_found(gpu_job):
+    assert gpu_job.forked(PROGRAM, 3, "graph_replayed_once_more").wait().statuses == [1, 1, 1]
+    assert (gpu_job.finding["check"], gpu_job.finding["culprits"]) == ("collective-mismatch", [1])
+    assert "replayed from a CUDA graph" in gpu_job.prose and line_of(PROGRAM, "replayed") in gpu_job.printed

@@ -1,0 +1,137 @@
+"""Programs that call NCCL themselves: from C++, and from Python through ctypes."""
+
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from gpu import ON_HARDWARE, STANDIN_LIB, gpu_variables
+from harness import PROGRAMS, line_of
+
+pytestmark = pytest.mark.gpu
+
+INVALID_USAGE = 5
+
+
+def in_wheels(pattern):
+    found = [path for root in pytest.importorskip("nvidia").__path__ for path in sorted(Path(root).glob(pattern))]
+    return found[-1] if found else pytest.skip(f"NVIDIA's wheels have no {pattern}")
+
+
+@pytest.fixture(scope="module")
+def libraries():
+    if ON_HARDWARE:
+        return [in_wheels("*/lib/libnccl.so.2"), in_wheels("*/lib/libcudart.so.1?")]
+    return [STANDIN_LIB / "libnccl.so.2", STANDIN_LIB / "libcudart.so.13"]
+
+
+@pytest.fixture(scope="module")
+def program(libraries, tmp_path_factory):
+    compiler = shutil.which("c++") or pytest.skip("there is no C++ compiler")
+    folders = [in_wheels("*/include/nccl.h").parent, in_wheels("*/include/crt/host_defines.h").parents[1]]
+    path = tmp_path_factory.mktemp("plain") / "nccl_plain"
+    flags = [f"-isystem{folder}" for folder in folders] + [f"-Wl,-rpath,{each.parent}" for each in libraries]
+    subprocess.run(
+        [compiler, "-std=c++17", "-g", PROGRAMS / "nccl_plain.cpp", *flags, *libraries, "-o", path], check=True
+    )
+    return path
+
+
+def start(job, program, size, *names, **variables):
+    for rank in range(size):
+        job.start(program, rank, size, *names, **variables)
+    return job
+
+
+# The name, the ranks to blame, and what the report must show.
+FAULTS = [
+    ("init_rank", [1], ["all_reduce #1", "ranks 0,2 int32[4]", "rank 1 int32[6]"]),
+    ("scalable", [1], ["ranks 0,2 int32[4]", "rank 1 int32[6]"]),
+    ("non_blocking", [1], ["ranks 0,2 int32[4]", "rank 1 int32[6]"]),
+    ("split", [1], ["all_reduce #1", "ranks 0,2 int32[4]", "rank 1 int32[6]"]),
+    ("revoke_and_shrink", [], ["rank 1 int32[6]", "rank 2 int32[4]"]),
+    ("calls_that_do_not_count", [1], ["all_reduce #2", "rank 1 int32[6]"]),
+    ("gives_up_and_aborts", [1], ["ranks 0,2 int32[4]", "rank 1 int32[6]"]),
+]
+
+
+@pytest.mark.parametrize(("name", "culprits", "shows"), FAULTS, ids=[fault[0] for fault in FAULTS])
+def test_a_stopped_call_returns_invalid_usage(gpu_job, program, name, culprits, shows):
+    assert start(gpu_job, program, 3, name).wait().statuses[1:] == [1, 1]
+    assert (gpu_job.finding["check"], gpu_job.finding["culprits"]) == ("collective-mismatch", culprits)
+    assert f"NCCL RETURNED {INVALID_USAGE}" in gpu_job.stdout
+    for text in shows:
+        assert text in gpu_job.prose
+
+
+def test_a_mismatch_in_a_group_ends_the_job(gpu_job, program):
+    assert start(gpu_job, program, 3, "grouped").wait().statuses[1:] != [0, 0]
+    assert "rank 1 sends int32[6], and rank 2 receives it into int32[4]" in gpu_job.prose
+    assert "NCCL RETURNED" not in gpu_job.stdout
+
+
+def test_healthy_twins_are_silent(gpu_job, program):
+    names = [f"{name}:healthy" for name in ("grouped", "crossed", *(fault[0] for fault in FAULTS))]
+    start(gpu_job, program, 3, *names).wait().assert_healthy()
+    assert gpu_job.stdout.count("DONE") == len(names)
+    assert [rank["rank"] for rank in gpu_job.report()["ranks"]] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("name", ["init_all", "grouped_init"])
+def test_one_thread_may_drive_several_ranks(new_gpu_job, program, name):
+    if len(gpu_variables()["CUDA_VISIBLE_DEVICES"].split(",")) < 3:
+        pytest.skip("one process cannot put two ranks on one GPU")
+    start(new_gpu_job(), program, 1, f"{name}:healthy").wait().assert_healthy()
+    job = start(new_gpu_job(), program, 1, name).wait()
+    assert (job.statuses, job.finding["check"], job.finding["culprits"]) == ([1], "collective-mismatch", [1])
+    assert "ranks 0,2 int32[4]" in job.prose and "rank 1 int32[6]" in job.prose
+
+
+def test_crossed_communicators_are_a_deadlock(gpu_job, program):
+    assert start(gpu_job, program, 3, "crossed").wait().statuses == [1, 1, 1]
+    assert (gpu_job.finding["check"], gpu_job.finding["culprits"]) == ("deadlock", [1])
+    assert "crossed order" in gpu_job.prose
+
+
+def test_a_killed_rank_ends_those_that_wait_for_it(gpu_job, program):
+    assert start(gpu_job, program, 3, "killed").wait().statuses == [1, -signal.SIGKILL, 1]
+    assert (gpu_job.finding["check"], gpu_job.finding["culprits"]) == ("rank-lost", [1])
+    assert "ranks 0,2 wait for rank 1 in all_reduce" in gpu_job.prose
+
+
+def test_a_late_rank_is_a_stall_that_clears(gpu_job, program):
+    start(gpu_job, program, 2, "late", GUARD_STALL=1.5).wait_for("  more: ")
+    assert (gpu_job.finding["check"], gpu_job.finding["culprits"]) == ("stall", [1])
+    (gpu_job.directory / "go").touch()
+    assert gpu_job.wait().statuses == [0, 0] and "the stall cleared" in gpu_job.stderr
+
+
+@pytest.fixture(params=["with_torch", "without_torch"])
+def run_ctypes(request, gpu_job, libraries):
+    def run(fault):
+        start_rank = gpu_job.forked if request.param == "with_torch" else gpu_job.python
+        for rank in range(2):
+            start_rank("nccl_ctypes.py", rank, 2, *libraries, fault)
+        return gpu_job.wait()
+
+    return run
+
+
+def test_ctypes_is_silent_when_healthy(run_ctypes):
+    job = run_ctypes("none")
+    job.assert_healthy()
+    assert ["all_reduce" in [call["op"] for call in rank["last_calls"]] for rank in job.report()["ranks"]] == [True] * 2
+
+
+def test_ctypes_gets_invalid_usage_after_the_report(run_ctypes):
+    job = run_ctypes("size")
+    assert (job.statuses, job.finding["check"]) == ([1, 1], "collective-mismatch")
+    assert "float32[6]" in job.printed and line_of("nccl_ctypes.py", "the call") in job.printed
+    assert job.stderr.index("libguard: ") < job.stderr.index(f" GOT {INVALID_USAGE}")
+
+
+def test_ctypes_waiter_is_ended_when_its_peer_fails(run_ctypes):
+    job = run_ctypes("exception")
+    assert (job.statuses, job.finding["check"], job.finding["culprits"]) == ([1, 1], "rank-lost", [1])
+    assert "raised KeyError: 'missing column'" in job.prose
