@@ -67,7 +67,7 @@ std::string location_text(const Process& process, const Frame& frame) {
   const auto& field = process.identity.directory;
   const std::string directory = std::string(field.begin(), std::ranges::find(field, '\0')) + "/";
   if (directory.size() > 2 && path.starts_with(directory)) path.remove_prefix(directory.size());
-  return fmt::format("{}:{}", path, frame.line);
+  return frame.line == 0 ? std::string(path) : fmt::format("{}:{}", path, frame.line);
 }
 
 std::string frame_text(const Process& process, const Frame& frame) {

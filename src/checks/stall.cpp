@@ -26,7 +26,7 @@ struct Chain {
 // A rank that is slowly making calls with others is the end of the chain, not a link in it.
 bool is_link(const Wait& wait, Nanos now) {
   const Nanos least = std::min(kSecond, wait.process->identity.stall_after);
-  return wait.process->liveness == Liveness::kAlive && now - wait.since() >= least;
+  return wait.process->liveness == Liveness::kAlive && now - wait.since() >= least && !wait.is_for_own_gpu();
 }
 
 Chain follow(const Wait& first, const std::vector<Wait>& waits, Nanos now) {
@@ -190,7 +190,7 @@ std::optional<Finding> check_stall(const Roster& roster, const std::vector<Wait>
     // PyTorch's own timeout may be the shorter, and then the job is about to end.
     const bool is_long = now - wait.since() >= wait.process->identity.stall_after ||
                          (wait.process->vitals.timed_out > wait.slot.since && wait.call != nullptr);
-    if (wait.process->liveness != Liveness::kAlive || !is_long) continue;
+    if (wait.process->liveness != Liveness::kAlive || !is_long || wait.is_for_own_gpu()) continue;
     if (oldest == nullptr || wait.slot.since < oldest->slot.since) oldest = &wait;
   }
   if (oldest == nullptr) return std::nullopt;
@@ -237,6 +237,7 @@ std::optional<Finding> check_timeout(const Roster& roster) {
 
 bool stall_continues(const Finding& stall, const std::vector<Wait>& waits) {
   return std::ranges::any_of(waits, [&](const Wait& wait) {
+    if (wait.is_for_own_gpu()) return false;
     return wait.slot.since == stall.time || (wait.call != nullptr && wait.call->issued == stall.time);
   });
 }

@@ -165,6 +165,9 @@ std::optional<Wait> find_unhooked_nccl_wait(const Roster& roster, const Process&
   if (wait.call == nullptr || (!is_held && process.vitals.heartbeat - asked >= kSettleTime))
     return std::nullopt;
   wait.slot.since = wait.call->issued;
+  // A program may leave a call behind and go on, as with a receive that it posted just in case.
+  if (is_transfer(wait.call->op) || process.vitals.heartbeat - process.vitals.polled >= kSettleTime)
+    wait.need.is_unproven = true;
   return wait;
 }
 
@@ -181,21 +184,21 @@ std::vector<int> Need::ranks() const {
 bool has_made_counterpart(const GroupView& view, int own_rank, const Call& call, int rank) {
   const Member& member = view.members[rank];
   if (!is_transfer(call.op) && call.series == 0) return member.group->issued > call.number;
-  const std::vector<Call>& calls = member.process->calls;
-  // After a failure, a group's calls are no longer numbered. Old ones are overwritten, unless they are
-  // pending.
-  return std::ranges::any_of(
-             calls,
-             [&](const Call& other) {
-               const bool is_its_half = is_transfer(call.op) && is_transfer(other.op) &&
-                                        other.op != call.op && other.peer == own_rank;
-               return other.group == call.group && other.series == call.series &&
-                      (is_its_half || other.op == call.op) &&
-                      (other.number == kUnnumbered || (is_its_half && other.number > call.number));
-             }) ||
-         (is_transfer(call.op) && member.process->counters.calls >= Journal::kCalls &&
-          calls.size() > Journal::kCalls / 2 &&
-          calls[calls.size() - Journal::kCalls / 2].issued > call.issued);
+  // Old records are overwritten, so only an earlier one on the same channel shows how far the member has
+  // come.
+  bool is_unknown = is_transfer(call.op) && member.process->counters.calls >= Journal::kCalls;
+  for (const Call& other : member.process->calls) {
+    const bool pairs = is_transfer(call.op)
+                           ? is_transfer(other.op) && other.op != call.op && other.peer == own_rank
+                           : other.op == call.op;
+    if (!pairs || other.group != call.group || other.series != call.series ||
+        other.state == CallState::kCaptured)
+      continue;
+    if (other.number == kUnnumbered || other.number > call.number) return true;
+    if (other.state != CallState::kPending || member.process->counters.calls - other.serial < Journal::kCalls)
+      is_unknown = false;
+  }
+  return is_unknown;
 }
 
 Need need_of(const Roster& roster, const Process& process, const Call& call) {
@@ -229,8 +232,15 @@ Nanos Wait::since() const {
   const Nanos start = std::max(slot.since, process->vitals.resumed);
   if (slot.tid != 0) return start;
   const Census& census = process->census;
-  const bool idle = census.quiet_since != 0 && census.taken >= slot.since;
+  const bool idle = census.quiet_since != 0 && census.taken >= slot.since &&
+                    process->vitals.heartbeat - census.taken < kSettleTime;
   return std::max(start, idle ? census.quiet_since : std::max(process->vitals.heartbeat, census.taken));
+}
+
+// Over NCCL, DDP's futures are complete at once.
+bool Wait::is_for_own_gpu() const {
+  return call == nullptr &&
+         (slot.kind >= WaitKind::kDevice || (slot.kind == WaitKind::kGradients && process->platform));
 }
 
 Stack Wait::stack() const {
@@ -269,18 +279,15 @@ std::vector<Wait> find_waits(const Roster& roster) {
   for (const Process& process : roster.job().processes) {
     const size_t before = waits.size();
     for (const ThreadSlot& slot : process.threads) {
-      if (slot.since == 0) continue;
-      // Over NCCL, DDP's futures are complete at once.
-      if (slot.kind != WaitKind::kGradients || !process.platform ||
-          oldest_pending_collective(process) != nullptr)
-        waits.push_back(make_wait(roster, process, slot));
+      if (slot.since != 0) waits.push_back(make_wait(roster, process, slot));
     }
     // Waits on a future cannot be hooked. An idle process with a call pending is taken to be in one.
     const Call* pending = oldest_pending_collective(process);
     if (waits.size() == before && pending != nullptr) {
       waits.push_back(make_wait(roster, process, {pending->issued, pending->serial, 0, WaitKind::kCall}));
     }
-    if (auto wait = waits.size() == before ? find_unhooked_nccl_wait(roster, process) : std::nullopt)
+    const bool is_unexplained = std::ranges::all_of(std::span(waits).subspan(before), &Wait::is_for_own_gpu);
+    if (auto wait = is_unexplained ? find_unhooked_nccl_wait(roster, process) : std::nullopt)
       waits.push_back(std::move(*wait));
   }
   return waits;

@@ -53,9 +53,7 @@ int graph_is_launched(const Real<void*, void*>& real, void* graph, void* stream)
     if (!own.admit().empty()) end_process();
     batch = &own;
   });
-  launch_context.in_hook = true;
-  const int result = real(graph, stream);
-  launch_context.in_hook = false;
+  const int result = run_launch([&] { return real(graph, stream); });
   Launch launch{.stream = stream_key(meant_stream<kDefault>(stream)),
                 .site = count_site("a CUDA graph", Importance::kOptional),
                 .error = static_cast<uint16_t>(result),

@@ -1,5 +1,6 @@
 // Kernel launches, through the runtime and through the driver.
 #include <dlfcn.h>
+#include <map>
 
 #include "interpose/cuda_call.h"
 #include "monitor/launches.h"
@@ -31,10 +32,23 @@ const char* name_host_stub(const void* stub, const Dl_info& info) {
 }
 
 // A kernel is named by the address of a stub in its library, or by a handle from the driver.
-std::string name_kernel(const void* kernel) {
+std::string find_kernel_name(const void* kernel) {
   Dl_info info{};
   if (dladdr(kernel, &info) != 0) return readable_kernel_name(name_host_stub(kernel, info));
   return readable_kernel_name(kernel != nullptr ? driver::kernel_name(kernel) : nullptr);
+}
+
+// dladdr searches every symbol of a library, and one kernel is launched from many places.
+std::string name_kernel(const void* kernel) {
+  constexpr size_t kMostKept = 1024;
+  static constinit std::atomic<std::map<const void*, std::string>*> names = nullptr;
+  static constinit std::mutex mutex;
+  std::unique_lock lock(mutex, std::try_to_lock);
+  if (!lock) return find_kernel_name(kernel);
+  auto& known = made_once(names);
+  if (const auto found = known.find(kernel); found != known.end()) return found->second;
+  if (known.size() >= kMostKept) known.clear();
+  return known[kernel] = find_kernel_name(kernel);
 }
 
 template <class... Parameters>
@@ -42,9 +56,7 @@ template <class... Parameters>
                                                     Dim3 grid, Dim3 block, void* stream,
                                                     Parameters... arguments) {
   if (!prepare_gpu()) return real(arguments...);
-  launch_context.in_hook = true;
-  const int result = real(arguments...);
-  launch_context.in_hook = false;
+  const int result = run_launch([&] { return real(arguments...); });
   launching_runtime = result == 0 ? real.address() : nullptr;
   Launch launch = kernel_launch(grid, block, stream);
   launch.error = static_cast<uint16_t>(result);

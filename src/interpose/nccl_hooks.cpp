@@ -6,6 +6,7 @@
 #include "monitor/communicators.h"
 #include "monitor/last_words.h"
 #include "process/driver.h"
+#include "process/python_stack.h"
 
 namespace guard {
 namespace {
@@ -39,7 +40,7 @@ std::optional<Call> translate(const Request& request, const Group& group) {
           .sizes = {numel}, .numel = numel, .dtype = kNcclDtypes[request.datatype], .dims = 1, .present = 1}};
 }
 
-void add_request(NcclBatch& batch, const Request& request, TorchNcclScope* scope) {
+void add_request(NcclBatch& batch, const Request& request, TorchNcclScope* scope, const void* caller) {
   const SharedCommunicator communicator = use_communicator(request.communicator);
   if (scope != nullptr && scope->is_built_from_transfers()) {
     if (auto whole = scope->take_whole_call()) {
@@ -57,6 +58,7 @@ void add_request(NcclBatch& batch, const Request& request, TorchNcclScope* scope
   call->short_deadline = group->short_timeout;
   if (scope != nullptr) scope->add_shape(*call);
   note_caller(*call);
+  if (scope == nullptr && own_thread_state() == 0) call->stack = count_native_site(op_name(call->op), caller);
   batch.add({.backend = group->backend,
              .call = *call,
              .splits = std::vector<int64_t>(request.op == Op::kAllToAll ? 2 * group->record->size : 0,
@@ -95,7 +97,7 @@ int run_request(const Request& request, const Real<Parameters...>& real, Paramet
   NcclBatch& batch = NcclBatch::of_thread();
   TorchNcclScope* scope = TorchNcclScope::current();
   if (scope != nullptr && request.op == Op::kAllGather && batch.depth == 0) scope->check_outputs();
-  shielded([&] { add_request(batch, request, scope); });
+  shielded([&] { add_request(batch, request, scope, real.caller); });
   if (batch.depth == 0)
     return admit_or_raise(batch) ? launch_batch(batch, real, arguments...) : nccl::kInvalidUsage;
   const int result = real(arguments...);
@@ -104,11 +106,12 @@ int run_request(const Request& request, const Real<Parameters...>& real, Paramet
   return nccl_checked(real, result);
 }
 
-// A call that PyTorch builds from transfers is judged before its group opens, while it can still raise.
+// A call that PyTorch builds from transfers is judged before its group opens, while it can still raise. To
+// make a communicator, PyTorch closes the program's groups and opens them again.
 int group_starts(const Real<>& real) {
   NcclBatch& batch = NcclBatch::of_thread();
   TorchNcclScope* scope = TorchNcclScope::current();
-  if (scope != nullptr && scope->is_built_from_transfers() && batch.depth == 0) {
+  if (scope != nullptr && scope->is_built_from_transfers() && batch.depth == 0 && !ConnectScope::is_open()) {
     shielded([&] {
       if (auto whole = scope->take_whole_call()) scope->note_added(batch.add(std::move(*whole)));
     });

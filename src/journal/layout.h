@@ -40,7 +40,7 @@ struct Vitals {
   Nanos resumed;    // the process was suspended until then
   Nanos analysed;   // when it last ran the checks for the whole job
   Nanos inspection_wanted;
-  Nanos polled;     // when a thread that makes calls last asked about NCCL work that had not ended
+  Nanos polled;     // when the program last asked about NCCL work that had not ended, or was stuck behind it
   Nanos timed_out;  // when PyTorch gave up on an NCCL call
   uint64_t resident_bytes;
   uint64_t shared_used_bytes;  // by everything under the same limit

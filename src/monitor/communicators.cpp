@@ -137,6 +137,8 @@ ConnectScope::~ConnectScope() {
   shielded([&] { connect_group(group_); });
 }
 
+bool ConnectScope::is_open() { return open_connect != nullptr; }
+
 bool ConnectScope::adopt(const SharedCommunicator& communicator) {
   if (open_connect == nullptr) return false;
   communicator->backend = open_connect->group_.backend;

@@ -40,6 +40,7 @@ class ConnectScope {
   ConnectScope(const ConnectScope&) = delete;
   ConnectScope& operator=(const ConnectScope&) = delete;
 
+  static bool is_open();
   void succeed() { outcome_ = CallState::kFinished; }
 
   // Claims a communicator for the group that the thread is connecting, if there is one.

@@ -148,7 +148,8 @@ void connect_group(LiveGroup& group) {
 void find_missing_peers(LiveGroup& group) {
   constexpr int kAtOnce = 8;
   constexpr int kInAll = 32;
-  if (group.record->is_bare == 0 || group.searches >= kInAll) return;
+  const bool has_met_all = group.record->is_bare == 0 && group.searches == 0 && group.record->connected != 0;
+  if (has_met_all || group.searches >= kInAll) return;
   if (std::ranges::count(group.peers, nullptr, &Peer::journal) <= 1) {
     group.searches = kInAll;
   } else if (group.searches < kAtOnce || rough_now() - group.searched > kSecond / 4) {

@@ -6,6 +6,7 @@ namespace guard {
 
 constinit thread_local LaunchContext launch_context{};
 constinit std::atomic<int> open_captures = 0;
+constinit std::atomic<bool> is_launching = false;
 
 // Real handles are aligned addresses, so none ends in 1 or 2.
 uint64_t default_stream_key(uintptr_t handle) {

@@ -18,6 +18,20 @@ struct LaunchContext {
 extern constinit thread_local LaunchContext launch_context;
 extern std::atomic<int> open_captures;
 
+// A launch blocks when the GPU's queue is full. With several threads this may be false while one is blocked.
+extern std::atomic<bool> is_launching;
+
+// Runs the launch that a hook is about to record.
+template <class Run>
+int run_launch(Run run) {
+  launch_context.in_hook = true;
+  is_launching.store(true, std::memory_order_relaxed);
+  const int result = run();
+  is_launching.store(false, std::memory_order_relaxed);
+  launch_context.in_hook = false;
+  return result;
+}
+
 // The default stream is a different one on each device, and may be on each thread.
 uint64_t default_stream_key(uintptr_t handle);
 

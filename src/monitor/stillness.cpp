@@ -27,9 +27,10 @@ uint64_t main_thread_position() {
 
 }  // namespace
 
-// A thread can also be held up where no hook sees it, as in a launch when the GPU's queue is full.
+// A thread can also be held up where no hook sees it, as in cuBLAS when the GPU's queue is full.
 void StillnessMeter::sample(Nanos time) {
-  const Journal& journal = own_journal();
+  Journal& journal = own_journal();
+  if (still_since_ != 0 && is_launching) shared::store(journal.vitals.polled, time);
   const bool held = time - shared::load(journal.vitals.polled) < 2 * kSecond ||
                     std::ranges::any_of(journal.threads, waits_on_nccl);
   const uint64_t progress =

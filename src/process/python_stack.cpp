@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <fmt/format.h>
+#include <cerrno>
 #include <utility>
 
 #include "journal/hash.h"
@@ -194,6 +196,20 @@ StackId count_launch_site(const void* key, SiteNamer* name) {
     const std::string site = name(key);
     const StackId placed = add_site(state, kLaunchDepth, site, Importance::kIncidental);
     return placed != 0 ? placed : add_site(0, 0, site, Importance::kOptional);
+  });
+}
+
+StackId count_native_site(const char* site, const void* caller) {
+  const auto address = reinterpret_cast<uintptr_t>(caller) - 1;
+  return count_hashed_site(hash_of(address, reinterpret_cast<uintptr_t>(site)), [=] {
+    const auto library = library_at(caller);
+    if (!library) return StackId{0};
+    const std::string file = library->path.empty() ? program_invocation_name : library->path;
+    const std::string place = fmt::format("the code at {:#x}", address - library->bias);
+    StackBuilder builder;
+    builder.add(file, place, 0);
+    builder.add("", site, 0);
+    return builder.id();
   });
 }
 

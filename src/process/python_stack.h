@@ -32,6 +32,9 @@ StackId count_site(const char* site, Importance importance = Importance::kEssent
 using SiteNamer = std::string(const void* key);
 StackId count_launch_site(const void* key, SiteNamer* name);
 
+// For a program without Python, the one frame of the code at `caller`, with no line.
+StackId count_native_site(const char* site, const void* caller);
+
 // From now on the calling thread's stacks continue the one in `outer`, whatever that is at the time.
 void inherit_stack(const std::atomic<StackId>* outer);
 

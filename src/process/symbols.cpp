@@ -47,7 +47,7 @@ std::vector<LoadedLibrary> loaded_libraries() {
   std::vector<LoadedLibrary> libraries;
   dl_iterate_phdr(
       [](dl_phdr_info* info, size_t /*size*/, void* list) {
-        LoadedLibrary library{info->dlpi_name, UINTPTR_MAX, 0};
+        LoadedLibrary library{info->dlpi_name, UINTPTR_MAX, 0, info->dlpi_addr};
         for (const ElfW(Phdr) & segment : std::span(info->dlpi_phdr, info->dlpi_phnum)) {
           if (segment.p_type != PT_LOAD) continue;
           library.begin = std::min(library.begin, info->dlpi_addr + segment.p_vaddr);

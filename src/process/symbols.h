@@ -20,6 +20,7 @@ struct LoadedLibrary {
   std::string path;  // empty for the program itself
   uintptr_t begin = 0;
   uintptr_t end = 0;
+  uintptr_t bias = 0;  // added to the addresses in its file
 
   bool holds(const void* address) const { return reinterpret_cast<uintptr_t>(address) - begin < end - begin; }
   std::string_view file_name() const { return std::string_view(path).substr(path.rfind('/') + 1); }

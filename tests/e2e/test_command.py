@@ -3,6 +3,7 @@
 import json
 import lzma
 import os
+import re
 import shutil
 import signal
 import stat
@@ -138,7 +139,10 @@ def test_the_library_exports_only_hooks_and_needs_no_cpp_runtime(job):
     assert shutil.which("nm") and shutil.which("readelf")
     names = job.start("nm", "-DCj", "--defined-only", LIBRARY, guarded=False).wait().stdout.splitlines()
     others = {name for name in names if not name.startswith(("c10d::", "c10::", "at::", "torch::"))}
-    assert others == {"sigaction", "signal", "_exit", "guard_diagnose"}
+    versions = {"LIBGUARD", "libcudart.so.12", "libcudart.so.13", "libcupti.so.12", "libcupti.so.13"}
+    # One @ marks a hidden version, which a program that probes with dlsym does not find.
+    hidden = {name for name in others if re.fullmatch(r"(__cuda|cu|nccl)\w+@[^@]+", name)}
+    assert others - hidden == {"sigaction", "signal", "_exit", "dlsym", "guard_diagnose"} | versions
     needed = [
         line
         for line in job.start("readelf", "-d", LIBRARY, guarded=False).wait().stdout.splitlines()

@@ -40,10 +40,11 @@ TEST(Advice, FollowsThePatternOfTheValues) {
     const std::array<int64_t, 1> sizes = {std::ssize(pattern.values)};
     const std::array<int64_t, 1> strides = {1};
     Scan fault =
-        scan_range({pattern.values.data(), kInt64, sizes[0], sizes, strides}, 0, pattern.size - 1,
-                   pattern.role == FaultRole::kClassLabel ? std::optional<int64_t>(-100) : std::nullopt);
+        scan({.max = pattern.size - 1,
+              .special = pattern.role == FaultRole::kClassLabel ? std::optional<int64_t>(-100) : std::nullopt,
+              .role = pattern.role},
+             {pattern.values.data(), kInt64, sizes[0], sizes, strides});
     ASSERT_TRUE(fault);
-    fault->role = pattern.role;
     const std::string advice = advise_on_fault(*fault).at(0);
     for (const Pattern& other : patterns()) {
       EXPECT_EQ(advice.find(other.advice) != std::string::npos, other.advice == pattern.advice) << advice;
@@ -65,7 +66,8 @@ TEST(Scan, OffsetsMayNotDecrease) {
   const std::array<int64_t, 3> offsets = {0, 2, 1};
   const std::array<int64_t, 1> sizes = {3};
   const std::array<int64_t, 1> strides = {1};
-  const Scan fault = scan_offsets({offsets.data(), kInt64, 3, sizes, strides}, 4);
+  const Scan fault =
+      scan({.rule = FaultRule::kOffsetOrder, .max = 4}, {offsets.data(), kInt64, 3, sizes, strides});
   ASSERT_TRUE(fault);
   EXPECT_EQ(std::tuple(fault->flat_position, fault->min, fault->max), std::tuple(2, 2, 4));
 }
@@ -74,12 +76,12 @@ TEST(Scan, FollowsStridesAndCountsBroadcastCopies) {
   const std::array<int32_t, 4> memory = {1, 77, 9, 77};
   const std::array<int64_t, 2> sizes = {3, 2};
   const std::array<int64_t, 2> strides = {0, 2};
-  const Scan fault = scan_range({memory.data(), kInt32, 6, sizes, strides}, 0, 4);
+  const Scan fault = scan({.max = 4}, {memory.data(), kInt32, 6, sizes, strides});
   ASSERT_TRUE(fault);
   EXPECT_EQ(std::tuple(fault->value, fault->flat_position, fault->count, fault->largest),
             std::tuple(9, 1, 3, 9));
-  EXPECT_FALSE(scan_range({memory.data(), kInt32, 6, sizes, strides}, 0, 9));
-  EXPECT_FALSE(scan_range({memory.data(), kFloat32, 6, sizes, strides}, 0, 4));
+  EXPECT_FALSE(scan({.max = 9}, {memory.data(), kInt32, 6, sizes, strides}));
+  EXPECT_FALSE(scan({.max = 4}, {memory.data(), kFloat32, 6, sizes, strides}));
 }
 
 }  // namespace

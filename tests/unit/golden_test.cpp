@@ -6,6 +6,7 @@
 
 #include "journal/shared.h"
 #include "journal/system.h"
+#include "journal/writer.h"
 #include "made_job.h"
 #include "report/json.h"
 #include "report/text.h"
@@ -86,6 +87,42 @@ MadeJob job_that_died_of(Fault fault, const char* op) {
   job.journal(0).ending.exception_time = job.now();
   job.journal(0).ending.exception_stack = job.stack(0, at_line(16));
   return job;
+}
+
+TEST(Golden, DeviceError) {
+  MadeJob job(2, Backend::kNccl);
+  Journal& journal = job.journal(1);
+  journal.cupti = CuptiState::kRare;
+  DeviceOperation operation{.subject = tensor({64, 4096}, kInt64),
+                            .other = tensor({50257, 768}),
+                            .site = job.stack(1, at_line(12), "embedding"),
+                            .kept = Kept::kTooLarge};
+  const uint64_t origin = write_to_ring(journal.operations, journal.counters.operations, operation);
+  for (Launch launch :
+       {Launch{
+            .stream = 1, .site = job.stack(1, at_line(9), "known_to_have_ended"), .grid_x = 1, .cleared = 1},
+        Launch{.stream = 1,
+        .origin_serial = origin,
+        .site = job.stack(1, at_line(12), "vectorized_gather_kernel<16, long>"),
+        .grid_x = 4096,
+        .grid_y = 1,
+        .grid_z = 1,
+        .origin = Origin::kOperation},
+        Launch{.stream = 0x7f00,
+        .site = job.stack(1, at_line(14), "triton_fused_loss"),
+        .grid_x = 64,
+        .grid_y = 8,
+        .grid_z = 1}}) {
+    write_to_ring(journal.launches, journal.counters.launches, launch);
+  }
+  journal.device_error = {.serial = 1,
+                          .time = job.now(),
+                          .launches = 3,
+                          .code = 710,
+                          .stack = job.stack(1, at_line(20)),
+                          .sticky = 1};
+  shared::set_text(journal.device_error.call, "cudaStreamSynchronize");
+  expect_golden(job);
 }
 
 TEST(Golden, BadIndex) {

@@ -8,12 +8,6 @@
 namespace guard::testing {
 namespace {
 
-std::vector<std::string> checks_of(const MadeJob& job) {
-  std::vector<std::string> names;
-  for (const Finding& finding : job.findings()) names.push_back(finding.check);
-  return names;
-}
-
 using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 

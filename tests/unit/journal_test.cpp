@@ -66,7 +66,7 @@ TEST(Journal, OfTwoRanksAtLeastOneSeesTheOther) {
       write_call(job.journal(rank), job.journal(rank).groups[0], call);
       const IndexKey key(call, rank);
       const uint64_t entry =
-          shared::load(job.journal(1 - rank).index[key.position()], std::memory_order_seq_cst);
+          shared::load(job.journal(1 - rank).index[key.position(0)], std::memory_order_seq_cst);
       saw[rank][round] = key.same_call(entry) && !key.same_signature(entry);
     }
   };
@@ -94,6 +94,13 @@ TEST(Journal, DamagedRecordsCanBeCheckedAndPrinted) {
     journal.fault.serial = 1;
     journal.ending.kind = EndKind::kSignal;
     damage(journal.fault);
+    journal.platform.serial = journal.device_error.serial = journal.launches[1].serial =
+        journal.counters.launches = 1;
+    journal.device_error.sticky = 1;
+    journal.device_error.code = seed % 2 == 0 ? 209 : 700;
+    damage(journal.platform);
+    damage(journal.device_error);
+    damage(journal.launches[1]);
     damage(journal.counters);
     damage(journal.groups[0]);
     damage(journal.threads[0]);

@@ -32,7 +32,7 @@ Call transfer(Op op, int peer, TensorInfo data, int tag) {
 
 Stack at_line(int line) { return {{"/home/user/train.py", "<module>", line}}; }
 
-MadeJob::MadeJob(int size) {
+MadeJob::MadeJob(int size, Backend backend) : backend_(backend) {
   for (int rank = 0; rank < size; ++rank) {
     ranks_.push_back(std::make_unique<Rank>());
     Identity& identity = journal(rank).identity;
@@ -63,7 +63,8 @@ uint64_t MadeJob::add_group(const std::vector<int>& members) {
                 .connected = now_,
                 .size = static_cast<int>(members.size()),
                 .rank = static_cast<int>(i),
-                .is_default = key == kWorld};
+                .is_default = key == kWorld,
+                .backend = backend_};
     shared::set_text(group.name, std::to_string(groups_));
     write_group(journal(members[i]), group);
   }
@@ -103,7 +104,22 @@ void MadeJob::end(int rank, uint64_t serial, CallState state) {
 }
 
 void MadeJob::wait(int rank, uint64_t serial) {
-  begin_wait(journal(rank).threads[0], {.since = now_ += kMillisecond, .subject = serial, .kind = WaitKind::kCall});
+  begin_wait(journal(rank).threads[0],
+             {.since = now_ += kMillisecond, .subject = serial, .kind = WaitKind::kCall});
+}
+
+uint64_t MadeJob::queue(int rank, const Call& call, uint64_t group, uint32_t stream, uint64_t after) {
+  Call queued = call;
+  queued.stream = stream;
+  queued.launch = ++journal(rank).counters.launches;
+  queued.after = {after};
+  return issue(rank, queued, at_line(1), group);
+}
+
+void MadeJob::synchronize(int rank, uint64_t serial, uint64_t other) {
+  begin_wait(
+      journal(rank).threads[0],
+      {.since = now_ += kMillisecond, .subject = serial, .kind = WaitKind::kDevice, .others = {other}});
 }
 
 void MadeJob::resume(int rank) { end_wait(journal(rank).threads[0]); }
@@ -144,6 +160,12 @@ Job MadeJob::snapshot() const {
     job.processes.back().liveness = rank->liveness;
   }
   return job;
+}
+
+std::vector<std::string> checks_of(const MadeJob& job) {
+  std::vector<std::string> names;
+  for (const Finding& finding : job.findings()) names.push_back(finding.check);
+  return names;
 }
 
 }  // namespace guard::testing

@@ -19,7 +19,7 @@ class MadeJob {
  public:
   static constexpr uint64_t kWorld = 100;
 
-  explicit MadeJob(int size);
+  explicit MadeJob(int size, Backend backend = Backend::kGloo);
 
   uint64_t add_group(const std::vector<int>& members);
   Journal& journal(int rank) { return ranks_[rank]->journal; }
@@ -30,6 +30,10 @@ class MadeJob {
                  const std::vector<int64_t>& splits = {});
   void end(int rank, uint64_t serial, CallState state = CallState::kFinished);
   void wait(int rank, uint64_t serial);
+  // Puts an NCCL call on a stream, behind that stream's earlier calls and behind `after`.
+  uint64_t queue(int rank, const Call& call, uint64_t group = kWorld, uint32_t stream = 1,
+                 uint64_t after = 0);
+  void synchronize(int rank, uint64_t serial, uint64_t other = 0);
   void resume(int rank);
   void add_thread(int rank, const Stack& frames, bool untimed_lock = false);
   void set_liveness(int rank, Liveness liveness) { ranks_[rank]->liveness = liveness; }
@@ -51,8 +55,11 @@ class MadeJob {
 
   std::vector<std::unique_ptr<Rank>> ranks_;
   std::vector<std::pair<uint64_t, uint64_t>> transfers_;
+  Backend backend_;
   uint64_t groups_ = 0;
   Nanos now_ = 1000 * kSecond;
 };
+
+std::vector<std::string> checks_of(const MadeJob& job);
 
 }  // namespace guard::testing
