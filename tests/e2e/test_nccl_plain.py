@@ -61,7 +61,7 @@ def test_a_stopped_call_returns_invalid_usage(gpu_job, program, name, culprits, 
     assert start(gpu_job, program, 3, name).wait().statuses[1:] == [1, 1]
     assert (gpu_job.finding["check"], gpu_job.finding["culprits"]) == ("collective-mismatch", culprits)
     assert f"NCCL RETURNED {INVALID_USAGE}" in gpu_job.stdout
-    for text in shows:
+    for text in [*shows, "nccl_plain"]:
         assert text in gpu_job.prose
 
 

@@ -1,4 +1,5 @@
 import pytest
+from gpu import needs_hardware
 from harness import line_of
 
 pytestmark = pytest.mark.gpu
@@ -23,12 +24,17 @@ def test_a_collective_in_backward_shows_the_users_line(gpu_job, name, check, cul
     assert shows in gpu_job.prose
 
 
-def gradients(job):
-    return [(job.directory / f"gradients-{rank}").read_text().splitlines() for rank in range(3)]
+def test_training_is_silent(gpu_job):
+    gpu_job.forked(PROGRAM, 3, *LEGAL, *(f"{fault[0]}:healthy" for fault in FAULTS)).wait().assert_healthy()
+    assert gpu_job.stdout.count("DONE") == len(LEGAL) + len(FAULTS)
+    assert [rank["backward_passes"] > 0 for rank in gpu_job.report()["ranks"]] == [True] * 3
 
 
-def test_training_is_silent_and_gives_the_same_gradients(new_gpu_job):
-    guarded = new_gpu_job().forked(PROGRAM, 3, *LEGAL, *(f"{fault[0]}:healthy" for fault in FAULTS))
-    guarded.wait().assert_healthy()
-    assert [len(lines) for lines in gradients(guarded)] == [len(LEGAL)] * 3
-    assert gradients(guarded) == gradients(new_gpu_job().python(PROGRAM, 3, *LEGAL, guarded=False).wait())
+@needs_hardware
+def test_gradients_are_the_same_as_without_libguard(new_gpu_job):
+    def gradients(guarded):
+        job = new_gpu_job().python(PROGRAM, 3, *LEGAL, guarded=guarded).wait()
+        assert job.statuses == [0, 0, 0]
+        return [(job.directory / f"gradients-{rank}").read_text() for rank in range(3)]
+
+    assert gradients(guarded=True) == gradients(guarded=False)

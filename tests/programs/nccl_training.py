@@ -82,7 +82,8 @@ def fsdp_logs_on_one_rank(rank, faulty):
 
 def skipped_backward(rank, faulty):
     dist.barrier()
-    loss = loss_of(DistributedDataParallel(layers(), process_group=dist.new_group()), rank)
+    model = DistributedDataParallel(layers(), process_group=dist.new_group())
+    loss = loss_of(model, rank)
     if rank != 2 or not faulty:
         loss.backward()  # skipped_backward
 
