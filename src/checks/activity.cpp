@@ -14,7 +14,13 @@
 namespace guard {
 namespace {
 
-const char* state_text(const ThreadSample& thread) {
+const char* state_text(const Process& process, const ThreadSample& thread) {
+  // CUDA spins or sleeps as it sees fit.
+  const auto awaits_gpu = [&](const ThreadSlot& slot) {
+    return slot.since != 0 && slot.kind == WaitKind::kDevice &&
+           (slot.tid == thread.tid || slot.on_behalf_of == thread.tid);
+  };
+  if (std::ranges::any_of(process.threads, awaits_gpu)) return "waiting for its GPU";
   if (thread.state == 'R' || thread.cpu_percent >= 50) return "running";
   if (thread.state == 'D') return "waiting for a disk or a device";
   if (thread.state == 'T' || thread.state == 't') return "stopped";
@@ -35,6 +41,7 @@ Lines native_lines(const Process& process, StackId id) {
   const Stack stack = process.stack(id);
   Lines lines;
   for (auto frame = stack.rbegin(); frame != stack.rend() && lines.size() < kMostFrames; ++frame) {
+    if (frame->file == "libguard.so") continue;
     lines.push_back({fmt::format("      {} ({})", frame->function, frame->file)});
     // From here outwards it is the interpreter, and the Python stack says it better.
     if (frame->function.starts_with("_PyEval_EvalFrame")) break;
@@ -61,7 +68,7 @@ void add_threads(Activity& activity, const Process& process, std::span<const Thr
     const Stack stack = process.stack(thread.python);
     evidence.emplace_back(Value::Object{{"pid", thread.pid},
                                         {"tid", thread.tid},
-                                        {"state", state_text(thread)},
+                                        {"state", state_text(process, thread)},
                                         {"python_stack", stack_value(stack)},
                                         {"native_stack", stack_value(process.stack(thread.native))}});
     const bool is_main = thread.tid == process.identity.pid;
@@ -76,8 +83,9 @@ void add_threads(Activity& activity, const Process& process, std::span<const Thr
       continue;
     }
     shown.push_back(stack);
-    append(activity.lines,
-           {{}, {fmt::format("  {} is {}:", thread_name(process, thread, stack), state_text(thread))}});
+    append(
+        activity.lines,
+        {{}, {fmt::format("  {} is {}:", thread_name(process, thread, stack), state_text(process, thread))}});
     append(activity.lines, stack_lines(process, stack, "    "));
     append(activity.lines, native_lines(process, thread.native));
   }
@@ -126,11 +134,11 @@ Activity describe_activity(const Process& process, Nanos since) {
   });
   const bool computes = inspection.cpu_percent >= kBusyPercent && looks_like_long_work(stack);
   activity.visibly_busy = moves || computes || inspection.doing_io != 0;
-  const char* state = activity.awaits_data ? "waiting for its DataLoader" : state_text(thread);
-  activity.headline =
-      fmt::format("is {} at {}", activity.visibly_busy ? "busy" : state, place_text(process, stack));
+  const char* state = activity.awaits_data ? "waiting for its DataLoader" : state_text(process, thread);
+  activity.headline = fmt::format("is {}{}", activity.visibly_busy ? "busy" : state,
+                                  stack.empty() ? "" : " at " + place_text(process, stack));
   activity.evidence = {{"rank", process.rank()},
-                       {"state", state_text(thread)},
+                       {"state", state_text(process, thread)},
                        {"busy", activity.visibly_busy},
                        {"cpu_percent", inspection.cpu_percent}};
   add_threads(activity, process, threads);

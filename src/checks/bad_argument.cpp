@@ -214,7 +214,7 @@ Lines late_sighting_lines(const Process& process, const Fault& fault) {
   const bool was_seen = process.device_error && process.device_error->sticky != 0;
   const Stack stack = process.stack(was_seen ? process.device_error->stack : process.ending.exception_stack);
   Lines lines = {{}, {"  This set off a device-side assert, after which the GPU cannot be used."}};
-  if (!stack.empty() && stack != process.stack(fault.stack))
+  if (place_text(process, stack) != place_text(process, process.stack(fault.stack)) && !stack.empty())
     lines.push_back({fmt::format("  PyTorch notices it only later, at {}.", place_text(process, stack))});
   return lines;
 }
@@ -260,10 +260,14 @@ Finding describe_fault(const Process& process, const Fault& fault, const Process
     add_consequences(finding, process);
   } else if (ended_at(failed) != 0 && !ended_of(process, fault, failed)) {
     const Nanos delay = ended_at(failed) - fault.time;
-    const bool went_on = process.counters.backward_passes > fault.backward_passes || delay > 10 * kSecond;
+    const bool went_on =
+        process.counters.backward_passes > fault.backward_passes || delay > 10 * kSecond ||
+        std::ranges::any_of(process.calls, [&](const Call& call) {
+          return call.issued > fault.time && call.op != Op::kBarrier && call.op != Op::kConnect;
+        });
     if (went_on || failed.ending.exception_time != 0) finding.severity = Severity::kWarning;
     append(finding.lines, {{},
-                           {fmt::format("  The program caught PyTorch's error, and {} later it {}.",
+                           {fmt::format("  The program caught the error, and {} later it {}.",
                                         duration_text(delay), ending_text(failed))},
                            {"  The two may be unrelated."}});
   }

@@ -1,6 +1,7 @@
 #include "checks/checks.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "checks/bad_argument.h"
 #include "checks/deadlock.h"
@@ -62,9 +63,11 @@ std::vector<Finding> run_checks(const Job& job) {
   };
   const bool has_cause = std::ranges::any_of(findings, is_error) ||
                          (lost && std::ranges::none_of(job.processes, is_lost_to_nccl));
-  for (Finding& finding : check_device_errors(job, has_cause)) findings.push_back(std::move(finding));
+  for (Finding& finding : check_device_errors(roster, has_cause)) findings.push_back(std::move(finding));
   if (lost) add_rank_lost(findings, std::move(*lost));
-  if (std::ranges::none_of(findings, is_error)) {
+  if (std::ranges::any_of(findings, is_error)) {
+    std::erase_if(findings, std::not_fn(is_error));
+  } else {
     if (auto stall = timeout ? timeout : check_stall(roster, waits)) findings.push_back(std::move(*stall));
   }
   sort_findings(findings);

@@ -18,9 +18,8 @@ constexpr std::string_view kRebuild = "install a build of that library that supp
 
 constexpr auto kCudaErrors = std::to_array<ErrorMeaning>({
     {710, "device-side assert triggered", "a kernel found an index or a value that it does not accept",
-     "the kernel printed its own assertion to stderr. If the data comes from one of PyTorch's own "
-     "operations, "
-     "GUARD_MODE=strict finds the value; so does running one batch on the CPU, or without torch.compile."},
+     "the kernel printed its own assertion to stderr. To see the value, run one batch on the CPU, or without "
+     "torch.compile."},
     {700, "an illegal memory access", "a kernel read or wrote memory that is not its own", kBadAccess},
     {716, "misaligned address", "a kernel used an address that does not suit its data type", kBadAccess},
     {719, "unspecified launch failure", "a kernel crashed", kBadAccess},

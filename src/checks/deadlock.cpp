@@ -80,14 +80,24 @@ Stuck find_stuck(const Roster& roster, const std::vector<Wait>& waits) {
   return stuck;
 }
 
+bool is_between_two(const Wait* wait) {
+  return wait->call != nullptr &&
+         (is_transfer(wait->call->op) || (wait->call->op == Op::kConnect && wait->call->peer != kNoPeer));
+}
+
 // The ranks that are away from the one collective where most ranks wait.
 std::vector<int> find_strays(const std::vector<const Wait*>& waits) {
   const std::vector<int> everyone = waiting_ranks(waits);
   for (const Wait* wait : waits) {
-    if (wait->view == nullptr || wait->need.is_closed ||
-        (wait->call != nullptr && is_transfer(wait->call->op)))
-      continue;
+    if (wait->view == nullptr || is_between_two(wait)) continue;
     std::vector<int> absent = wait->need.ranks();
+    // Where calls hold each other up, every rank has made this one, but some are stuck at another.
+    if (wait->need.is_closed) {
+      absent = everyone;
+      for (const Wait* other : waits) {
+        if (other->view == wait->view) std::erase(absent, other->process->rank());
+      }
+    }
     const bool most_are_here = absent.size() * 2 < wait->view->members.size() &&
                                (wait->view->members.size() - absent.size()) * 2 > everyone.size();
     if (most_are_here) return absent;
@@ -95,7 +105,14 @@ std::vector<int> find_strays(const std::vector<const Wait*>& waits) {
   return {};
 }
 
-std::string advise(const std::vector<const Wait*>& waits) {
+std::string advise(const std::vector<const Wait*>& involved) {
+  // A rank that nobody waits for is only a bystander.
+  std::vector<const Wait*> waits;
+  std::ranges::copy_if(involved, std::back_inserter(waits), [&](const Wait* wait) {
+    return std::ranges::any_of(involved, [&](const Wait* other) {
+      return std::ranges::count(other->need.processes, wait->process) != 0;
+    });
+  });
   const auto all_in = [&](Op op) {
     return std::ranges::all_of(
         waits, [&](const Wait* wait) { return wait->call != nullptr && wait->call->op == op; });
@@ -119,7 +136,10 @@ std::string advise(const std::vector<const Wait*>& waits) {
           waits, [](const Wait* wait) { return wait->call == nullptr || wait->call->op == Op::kSplit; })) {
     return "every rank must call new_group, in the same order, even for groups that it is not in.";
   }
-  if (std::ranges::any_of(waits, in_transfer)) {
+  if (const auto wait = std::ranges::find_if(waits, in_transfer); wait != waits.end()) {
+    if ((*wait)->call->backend == Backend::kNccl)
+      return "a send pairs only with a receive that names the sender, on the same group. Check those, and "
+             "that the ranks make their calls in the same order.";
     return "a send pairs only with a receive that names the sender and has the same tag and group. Check "
            "those, "
            "and that the ranks make their calls in the same order.";

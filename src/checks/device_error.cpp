@@ -61,7 +61,7 @@ std::string summarise(const Process& process, const Failure& failure) {
   return "the program " + shortened(ending_text(process), kLongest);
 }
 
-Lines sighting_lines(const Process& process, const Failure& failure, bool is_late) {
+Lines sighting_lines(const Roster& roster, const Process& process, const Failure& failure, bool is_late) {
   std::string heading =
       failure.record != nullptr ? "reported by " + shared::text(failure.record->call) : "raised by PyTorch";
   if (failure.record != nullptr && failure.record->caller[0] != '\0')
@@ -75,6 +75,10 @@ Lines sighting_lines(const Process& process, const Failure& failure, bool is_lat
     lines.push_back({"  NCCL says: " + shared::text(failure.record->text)});
   const Stack stack =
       process.stack(failure.record != nullptr ? failure.record->stack : process.ending.exception_stack);
+  if (const Call* call = failure.nccl_code != 0 && stack.empty() ? fatal_call(process) : nullptr) {
+    append(lines, {{}, {"  it cut short " + call_text(*call, roster.group(process, call->group))}});
+    append(lines, place_lines(process, process.stack(call->stack), "from "));
+  }
   if (stack.empty()) return lines;
   lines.emplace_back();
   append(lines,
@@ -82,7 +86,7 @@ Lines sighting_lines(const Process& process, const Failure& failure, bool is_lat
   return lines;
 }
 
-Finding describe_failure(const Job& job, const Process& process, const Failure& failure) {
+Finding describe_failure(const Roster& roster, const Process& process, const Failure& failure) {
   Finding finding{.check = std::string(check::kDeviceError), .summary = summarise(process, failure)};
   finding.culprits = {std::max(process.rank(), 0)};
   finding.key =
@@ -99,11 +103,11 @@ Finding describe_failure(const Job& job, const Process& process, const Failure& 
   // cuBLAS and cuDNN report an earlier kernel's crash in words of their own.
   const bool is_late =
       is_sticky_error(failure.cuda_code) || (failure.cuda_code == 0 && failure.nccl_code == 0);
-  finding.lines = sighting_lines(process, failure, is_late);
+  finding.lines = sighting_lines(roster, process, failure, is_late);
   if (const ErrorMeaning* meaning = meaning_of(failure)) finding.help = {std::string(meaning->advice)};
   if (is_late)
     add_suspects(finding, process, failure.record != nullptr ? failure.record->launches : UINT64_MAX);
-  if (is_load_error(failure.cuda_code)) add_platforms(finding, job, process, failure.record);
+  if (is_load_error(failure.cuda_code)) add_platforms(finding, roster.job(), process, failure.record);
   if (finding.help.empty()) finding.help = {"read PyTorch's own message, which follows."};
   add_consequences(finding, process);
   return finding;
@@ -123,12 +127,12 @@ void add_consequences(Finding& finding, const Process& process) {
     append(finding.lines, {{}, {"  This is the cause of any hang or NCCL error on the other ranks."}});
 }
 
-std::vector<Finding> check_device_errors(const Job& job, bool has_other_cause) {
+std::vector<Finding> check_device_errors(const Roster& roster, bool has_other_cause) {
   std::vector<Finding> findings;
-  for (const Process& process : job.processes) {
+  for (const Process& process : roster.job().processes) {
     const auto failure = has_device_fault(process) ? std::nullopt : find_failure(process);
     if (!failure || (has_other_cause && failure->cuda_code == 0)) continue;
-    findings.push_back(describe_failure(job, process, *failure));
+    findings.push_back(describe_failure(roster, process, *failure));
   }
   findings = merge_alike(std::move(findings));
   // A peer's error reaches the others as one of NCCL's.

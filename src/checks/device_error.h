@@ -6,7 +6,7 @@
 namespace guard {
 
 // With `has_other_cause`, errors that may only follow from the loss of a peer are left out.
-std::vector<Finding> check_device_errors(const Job& job, bool has_other_cause);
+std::vector<Finding> check_device_errors(const Roster& roster, bool has_other_cause);
 
 // Whether its GPU has failed on an argument that was kept.
 bool has_device_fault(const Process& process);

@@ -23,7 +23,9 @@ LaunchSource source_of(const Process& process, const Launch& launch) {
   }
   const DeviceOperation* operation =
       launch.origin == Origin::kOperation ? process.operation(launch.origin_serial) : nullptr;
-  if (operation == nullptr || operation->site == 0) return {.stack = process.stack(launch.site)};
+  if (operation == nullptr || operation->site == 0)
+    return {.stack = process.stack(launch.site),
+            .kept = launch.kind == LaunchKind::kGraph ? Kept::kCapturing : Kept::kYes};
   std::string text =
       fmt::format("{} of {}", process.site_name(operation->site), tensor_text(operation->subject));
   if (operation->other.present != 0) text += " with " + tensor_text(operation->other);
@@ -64,9 +66,9 @@ std::string kernel_text(const KernelUse& use) {
 }
 
 const char* reason_not_kept(Kept kept) {
-  constexpr auto kReasons = std::to_array<const char*>(
-      {"", "GUARD_KEEP_INDICES is off", "too large", "too much data at once", "a large copy was under way",
-       "inside a graph capture", "the copy could not be made"});
+  constexpr auto kReasons = std::to_array<const char*>({"", "GUARD_KEEP_INDICES is off", "too large",
+                                                        "too much data at once", "a large copy was under way",
+                                                        "inside a CUDA graph", "the copy could not be made"});
   return kReasons[std::min(static_cast<size_t>(kept), kReasons.size() - 1)];
 }
 
@@ -167,14 +169,25 @@ void add_suspects(Finding& finding, const Process& process, uint64_t last) {
   if (sources.size() > kMostShown)
     std::ranges::stable_partition(sources,
                                   [](const LaunchSource& source) { return source.kept == Kept::kYes; });
+  const auto could_be_checked = [](const LaunchSource& source) {
+    return source.kept != Kept::kYes && source.kept != Kept::kCapturing;
+  };
+  if (std::ranges::any_of(sources, could_be_checked))
+    finding.help.insert(finding.help.begin(),
+                        "run again with GUARD_MODE=strict, which also checks the values that were not kept.");
+  if (std::ranges::count(sources, Kept::kCapturing, &LaunchSource::kept) != 0)
+    finding.help.insert(
+        finding.help.begin(),
+        "run once without CUDA graphs, which torch.compile uses in its reduce-overhead mode.");
   finding.evidence.emplace_back("suspects", sources_value(process, sources));
   finding.lines.emplace_back();
   if (suspects.empty()) {
     finding.lines.push_back({"  No launch was observed since the last good synchronize."});
   } else {
-    finding.lines.push_back({fmt::format("  suspects, none proved: the {} since the last good synchronize",
-                                         counted(suspects.size(), "launch", "launches")),
-                             true});
+    finding.lines.push_back(
+        {fmt::format("  suspects, none proved: the {} since the last good synchronize",
+                     suspects.size() == 1 ? "one launch" : counted(suspects.size(), "launch", "launches")),
+         true});
     append(finding.lines, source_lines(process, sources, kMostShown));
     if (suspects.front() == &process.launches.front() && process.launches.size() == Journal::kLaunches)
       finding.lines.push_back({"  Earlier ones have been overwritten."});

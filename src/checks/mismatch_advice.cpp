@@ -30,8 +30,7 @@ bool in_backward(const Call& call, const Stack& /*stack*/) { return call.backwar
 
 bool have_equal_passes(const Mismatch& mismatch) {
   return std::ranges::all_of(mismatch.entrants, [&](const Entrant& entrant) {
-    return entrant.process->counters.backward_passes ==
-           mismatch.entrants.front().process->counters.backward_passes;
+    return entrant.call->passes_begun == mismatch.entrants.front().call->passes_begun;
   });
 }
 
@@ -113,6 +112,12 @@ std::string advise_on_data(const Mismatch& mismatch) {
   if (is_transfer(first.call->op)) {
     return "the receive buffer must hold the whole message. Send the shape first, or pad to a fixed size. "
            "Messages with one tag arrive in the order in which they were sent.";
+  }
+  const auto is_part = [](const Entrant& entrant) { return entrant.call->peer != kNoPeer; };
+  if ((first.call->op == Op::kAllGather || first.call->op == Op::kReduceScatter) &&
+      std::ranges::any_of(mismatch.entrants, is_part)) {
+    return "the parts may differ in size, but every rank must list the same sizes. Gather the sizes first, "
+           "and build the list from them.";
   }
   return advise_on_size(*first.call, first.process->stack(first.call->stack));
 }

@@ -119,7 +119,9 @@ std::vector<std::string> cells_of(const Mismatch& mismatch, const Entrant& entra
   if (mismatch.difference == Difference::kOperation && call.backward_pass != 0) {
     detail = fmt::format("in the {} backward pass", ordinal(call.backward_pass));
   }
-  if (call.replayed != 0) detail = "replayed from a CUDA graph";
+  if (call.captured_at != 0)
+    detail = "replayed from a CUDA graph captured at " +
+             place_text(*entrant.process, entrant.process->stack(call.captured_at));
   if (!entrant.splits.empty()) {
     const auto middle = entrant.splits.begin() + mismatch.view->size();
     detail = fmt::format("sends {}, expects {}", list_text({entrant.splits.begin(), middle}),

@@ -25,9 +25,12 @@ uint64_t passes_of(const Entrant& entrant, const Stack& stack, std::string_view 
   const Process& process = *entrant.process;
   const StackId node = find_site(process, stack, site);
   if (node == 0) return 0;
-  const uint64_t later = std::ranges::count_if(process.calls, [&](const Call& call) {
-    return call.stack == node && call.serial > entrant.call->serial;
-  });
+  const uint64_t later =
+      site == kBackwardSite
+          ? static_cast<uint32_t>(process.counters.backward_passes - entrant.call->passes_begun)
+          : std::ranges::count_if(process.calls, [&](const Call& call) {
+              return call.stack == node && call.serial > entrant.call->serial;
+            });
   return process.nodes[node].count - std::min(later, process.nodes[node].count);
 }
 
@@ -69,7 +72,8 @@ Parting find_parting(const Mismatch& mismatch) {
     if (!stack.empty()) visitors.push_back({entrant.process, std::move(stack)});
   }
   Parting parting{group_by_place(visitors)};
-  if (parting.places.empty()) return parting;
+  // One native frame is too little to tell paths apart.
+  if (parting.places.empty() || parting.places.front().stack.back().line == 0) return parting;
 
   const size_t depth = shared_depth(parting.places);
   std::vector<Row> rows;

@@ -40,6 +40,8 @@ bool is_parallel_wrapper(const Frame& frame) {
           path->starts_with("torch/distributed/checkpoint/") || path->starts_with("torch/utils/data/"));
 }
 
+bool is_address(const Frame& frame) { return frame.line == 0 && frame.function.starts_with("0x"); }
+
 }  // namespace
 
 bool is_user_frame(const Frame& frame) {
@@ -71,7 +73,8 @@ std::string location_text(const Process& process, const Frame& frame) {
 }
 
 std::string frame_text(const Process& process, const Frame& frame) {
-  return fmt::format("{} in {}", location_text(process, frame), frame.function);
+  return fmt::format("{} {} {}", location_text(process, frame), is_address(frame) ? "at" : "in",
+                     frame.function);
 }
 
 std::string place_text(const Process& process, const Stack& stack) {
@@ -91,7 +94,9 @@ Lines place_lines(const Process& process, const Stack& stack, std::string_view l
   Lines lines = {{fmt::format("  {}{}", lead, place_text(process, stack))}};
   const Frame* first = main_frame(stack);
   if (first == nullptr) return lines;
-  lines.push_back(source_line(process, *first, "      "));
+  lines.push_back(is_address(*first) ? Line{fmt::format("      (`addr2line -Cfe {} {}` gives the line)",
+                                                        first->file, first->function)}
+                                     : source_line(process, *first, "      "));
 
   const auto inner_end = stack.rbegin() + (&stack.back() - first);
   if (const auto model = std::find_if(stack.rbegin(), inner_end, is_model_or_trainer); model != inner_end) {

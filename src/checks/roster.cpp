@@ -141,7 +141,7 @@ Value::Object call_value(const Process& process, const Call& call, const GroupVi
   if (is_transfer(call.op)) value.emplace_back("tag", call.tag);
   if (call.reduction != kNoReduction)
     value.emplace_back("reduction", std::string(reduction_name(call.reduction)));
-  if (call.replayed != 0) value.emplace_back("replayed", true);
+  if (call.captured_at != 0) value.emplace_back("replayed", true);
   if (call.backward_pass != 0) value.emplace_back("backward_pass", call.backward_pass);
   return value;
 }

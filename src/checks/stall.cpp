@@ -92,7 +92,8 @@ void add_nccl_causes(Finding& finding, const Roster& roster, const Chain& chain,
     append(finding.lines,
            {{},
             {"  Every rank made a matching call, so the program is consistent."},
-            {fmt::format("  The network or a GPU is suspect, on {}.", fmt::join(hosts, ", ")), true}});
+            {fmt::format("  The network or a GPU is suspect, on {}.", fmt::join(hosts, ", ")), true},
+            {"  A kernel that was queued before the call may also be running still."}});
     finding.help = {
         "look for Xid lines in `dmesg` there, and run nccl-tests. NCCL_DEBUG=INFO shows the transport; "
         "NCCL_P2P_DISABLE=1 and NCCL_IB_DISABLE=1 each rule one out."};
@@ -130,6 +131,10 @@ Finding describe(const Chain& chain, const Wait& first, Nanos now, const char* v
   std::string awaited =
       first.need.is_met() ? "in a call that every rank has entered" : "for " + first.awaited_text();
   if (!finding.culprits.empty()) awaited = "for " + ranks_text(finding.culprits);
+  const bool is_cycle =
+      waiters.size() > 1 && !finding.culprits.empty() &&
+      std::ranges::all_of(finding.culprits, [&](int rank) { return std::ranges::count(waiters, rank) != 0; });
+  if (is_cycle) awaited = "for each other";
   finding.summary =
       fmt::format("{} {} {} {}", ranks_text(waiters), verb, duration_text(now - first.since()), awaited);
   finding.lines = {{}};
@@ -160,7 +165,7 @@ Finding describe(const Chain& chain, const Wait& first, Nanos now, const char* v
   if (finding.brief) {
     finding.lines = {{fmt::format("  {}; the job goes on", fmt::join(headlines, "; "))}};
     finding.help.clear();
-  } else if (headlines.size() == 1 && unobserved.empty()) {
+  } else if (headlines.size() == 1 && unobserved.empty() && !is_cycle) {
     finding.summary += ", which" + headlines.front().substr(headlines.front().find(' ', sizeof "rank"));
   }
   if (first.need.is_met()) {

@@ -19,6 +19,7 @@ DeviceNeed need_on_device(const Roster& roster, const Process& process, std::spa
 Lines crossed_order_lines(const Roster& roster);
 
 constexpr const char* kCrossedOrderAdvice =
-    "ranks that share two NCCL groups must call them in the same order, even with async_op=True.";
+    "ranks that share two NCCL groups must call them in the same order, even when the calls are "
+    "asynchronous.";
 
 }  // namespace guard

@@ -286,7 +286,10 @@ std::vector<Wait> find_waits(const Roster& roster) {
     if (waits.size() == before && pending != nullptr) {
       waits.push_back(make_wait(roster, process, {pending->issued, pending->serial, 0, WaitKind::kCall}));
     }
-    const bool is_unexplained = std::ranges::all_of(std::span(waits).subspan(before), &Wait::is_for_own_gpu);
+    const bool is_unexplained = std::ranges::all_of(std::span(waits).subspan(before), [&](const Wait& wait) {
+      return wait.is_for_own_gpu() &&
+             (wait.slot.kind == WaitKind::kGradients || process.vitals.timed_out != 0);
+    });
     if (auto wait = is_unexplained ? find_unhooked_nccl_wait(roster, process) : std::nullopt)
       waits.push_back(std::move(*wait));
   }

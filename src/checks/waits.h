@@ -37,7 +37,7 @@ struct Wait {
   // Time spent suspended does not count: everyone else may have been suspended too.
   Nanos since() const;
   uint64_t group_key() const { return view != nullptr ? view->record->key : kStoreGroup; }
-  // Whatever NCCL calls it began with have ended.
+  // It depends on no NCCL call that is still open.
   bool is_for_own_gpu() const;
   Stack stack() const;
   std::string text() const;  // "barrier #3 on the default group (gloo, 2 ranks)"

@@ -30,16 +30,19 @@ std::optional<Launch> read_launch(std::string_view function, const CallbackData&
   const auto meant = [&](void* stream) {
     return per_thread && stream == nullptr ? reinterpret_cast<void*>(cuda::kPerThreadStream) : stream;
   };
+  // A callback may not ask about this very stream.
+  const bool may_be_captured = open_captures != 0;
   const void* kernel = nullptr;
   Launch launch{};
   if (function == "cuLaunchKernel" || function == "cuLaunchCooperativeKernel") {
     const auto& given = field_at<LaunchParameters>(call.parameters, 0);
-    launch = kernel_launch(given.grid, given.block, meant(given.stream));
+    launch = kernel_launch(given.grid, given.block, meant(given.stream), may_be_captured);
     kernel = given.kernel;
   } else if (function == "cuLaunchKernelEx") {
     const auto& given = field_at<LaunchExParameters>(call.parameters, 0);
     if (given.config == nullptr) return std::nullopt;
-    launch = kernel_launch(given.config->grid, given.config->block, meant(given.config->stream));
+    launch =
+        kernel_launch(given.config->grid, given.config->block, meant(given.config->stream), may_be_captured);
     kernel = given.kernel;
   } else if (function == "cuGraphLaunch") {
     launch = {.stream = stream_key(meant(field_at<GraphLaunchParameters>(call.parameters, 0).stream)),

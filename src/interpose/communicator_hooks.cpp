@@ -3,6 +3,7 @@
 
 #include "interpose/nccl_call.h"
 #include "journal/hash.h"
+#include "monitor/admission.h"
 #include "monitor/communicators.h"
 #include "monitor/nccl_batch.h"
 #include "monitor/streams.h"
@@ -17,6 +18,7 @@ uint64_t hash_id(const UniqueId& id) { return hash_of(std::string_view(id.bytes,
 template <class Plan, class... Parameters>
 int make_communicator(Plan plan, const Real<Parameters...>& real, Parameters... arguments) {
   prepare_gpu();
+  const Current<const void> caller(native_caller, real.caller);
   bool grouped = false;
   std::optional<WaitScope> wait;
   shielded([&] {

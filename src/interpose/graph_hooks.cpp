@@ -1,5 +1,6 @@
 // CUDA graphs, from capture to replay.
 #include "interpose/cuda_call.h"
+#include "monitor/admission.h"
 #include "monitor/graphs.h"
 #include "monitor/last_words.h"
 #include "process/driver.h"
@@ -46,6 +47,7 @@ int graph_is_destroyed(const Real<void*>& real, void* graph) {
 template <DefaultStream kDefault>
 int graph_is_launched(const Real<void*, void*>& real, void* graph, void* stream) {
   if (!prepare_gpu()) return real(graph, stream);
+  const Current<const void> caller(native_caller, real.caller);
   NcclBatch* batch = nullptr;
   shielded([&] {
     NcclBatch& own = NcclBatch::of_thread();

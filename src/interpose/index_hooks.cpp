@@ -15,20 +15,17 @@ void list_subscripts(Demands& demands, const Tensor& indexed, const void* list) 
   const auto& entries = field_at<std::vector<torch_layout::IValue>>(field_at<const void*>(list, 0),
                                                                     torch_layout::kListElements);
   int64_t dim = 0;
-  bool has_mask = false;
+
   for (const torch_layout::IValue& entry : entries) {
     const Tensor index{entry.tag == torch_layout::kTensorTag ? entry.payload : nullptr};
     if (const TensorInfo info = describe(index);
         info.present != 0 && (info.dtype == kBool || info.dtype == kUint8)) {
       dim += info.dims;
-      has_mask = true;
+      if (const auto mask = data_of(index)) demands.masks.push_back(*mask);
     } else {
       demands.add_index(indexed, dim++, index, Negatives::kCountFromEnd);
     }
   }
-  // A mask that selects nothing leaves the other indices unused, and only the GPU knows whether it does.
-  if (has_mask && gpu_of(indexed) != kHost && state().options.mode == Mode::kStrict)
-    demands.arguments.clear();
 }
 
 // Under a tensor subclass, the kernel may be running for other arguments than the operation's.

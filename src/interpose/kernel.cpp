@@ -1,6 +1,5 @@
 #include "interpose/kernel.h"
 
-#include "interpose/cuda_call.h"
 #include "monitor/faults.h"
 #include "monitor/membership.h"
 #include "process/python_stack.h"
@@ -104,23 +103,26 @@ std::string KernelScope::guard_launch(Demands& demands) {
   const auto stream = current_stream(call_.device);
   if (!stream || demands.arguments.empty() || std::ranges::any_of(demands.arguments, has_no_work)) return "";
   call_.stream = *stream;
-  Journal& journal = own_journal();
-  call_.operation = shared::add(journal.counters.operations, 1);
+  call_.operation = begin_operation();
   origin_.emplace(Origin::kOperation, call_.operation);
+  const auto selects_something = [&](const TensorData& mask) {
+    return scan_now(call_, {{.rule = FaultRule::kMaskCount, .min = 1, .max = 0}, mask})
+        .value_or(Scan())
+        .has_value();
+  };
   Kept kept = Kept::kYes;
   for (Argument& argument : demands.arguments) {
     add_context(argument.demand);
     auto checked = state().options.mode == Mode::kStrict ? scan_now(call_, argument) : std::nullopt;
-    if (checked && *checked) {
+    if (checked && *checked && std::ranges::all_of(demands.masks, selects_something)) {
       (*checked)->found_by = FoundBy::kGuard;
       record(**checked);
       return explain_latest_fault();
     }
-    if (!checked) kept = std::max(kept, keep_argument(call_, argument));
+    if (!checked || *checked) kept = std::max(kept, keep_argument(call_, argument));
   }
   const Demand& first = demands.arguments.front().demand;
-  shared::publish(journal.operations[call_.operation % Journal::kOperations],
-                  {call_.operation, first.subject, first.other, call_.site, kept});
+  record_operation({call_.operation, first.subject, first.other, call_.site, kept});
   return "";
 }
 

@@ -38,6 +38,7 @@ class Demands {
                     Negatives negatives = Negatives::kRejected, std::optional<int64_t> ignored = {});
 
   std::vector<Argument> arguments;
+  std::vector<TensorData> masks;  // if one selects nothing, the indices beside it are never used
 };
 
 struct Kernel {

@@ -58,10 +58,13 @@ template <class... Parameters>
   if (!prepare_gpu()) return real(arguments...);
   const int result = run_launch([&] { return real(arguments...); });
   launching_runtime = result == 0 ? real.address() : nullptr;
-  Launch launch = kernel_launch(grid, block, stream);
+  StackId site = 0;
+  shielded([&] { site = count_launch_site(kernel, name_kernel); });
+  const bool captured = is_captured(stream);
+  Launch launch = kernel_launch(grid, block, stream, captured);
   launch.error = static_cast<uint16_t>(result);
   launch.correlation = std::exchange(launch_context.correlation, 0);
-  shielded([&] { launch.site = count_launch_site(kernel, name_kernel); });
+  launch.site = site;
   record_launch(launch);
   return checked(real, result);
 }

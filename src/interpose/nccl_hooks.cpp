@@ -6,7 +6,6 @@
 #include "monitor/communicators.h"
 #include "monitor/last_words.h"
 #include "process/driver.h"
-#include "process/python_stack.h"
 
 namespace guard {
 namespace {
@@ -40,7 +39,7 @@ std::optional<Call> translate(const Request& request, const Group& group) {
           .sizes = {numel}, .numel = numel, .dtype = kNcclDtypes[request.datatype], .dims = 1, .present = 1}};
 }
 
-void add_request(NcclBatch& batch, const Request& request, TorchNcclScope* scope, const void* caller) {
+void add_request(NcclBatch& batch, const Request& request, TorchNcclScope* scope) {
   const SharedCommunicator communicator = use_communicator(request.communicator);
   if (scope != nullptr && scope->is_built_from_transfers()) {
     if (auto whole = scope->take_whole_call()) {
@@ -58,7 +57,7 @@ void add_request(NcclBatch& batch, const Request& request, TorchNcclScope* scope
   call->short_deadline = group->short_timeout;
   if (scope != nullptr) scope->add_shape(*call);
   note_caller(*call);
-  if (scope == nullptr && own_thread_state() == 0) call->stack = count_native_site(op_name(call->op), caller);
+
   batch.add({.backend = group->backend,
              .call = *call,
              .splits = std::vector<int64_t>(request.op == Op::kAllToAll ? 2 * group->record->size : 0,
@@ -96,8 +95,9 @@ int run_request(const Request& request, const Real<Parameters...>& real, Paramet
   prepare_gpu();
   NcclBatch& batch = NcclBatch::of_thread();
   TorchNcclScope* scope = TorchNcclScope::current();
+  const Current<const void> caller(native_caller, scope == nullptr ? real.caller : nullptr);
   if (scope != nullptr && request.op == Op::kAllGather && batch.depth == 0) scope->check_outputs();
-  shielded([&] { add_request(batch, request, scope, real.caller); });
+  shielded([&] { add_request(batch, request, scope); });
   if (batch.depth == 0)
     return admit_or_raise(batch) ? launch_batch(batch, real, arguments...) : nccl::kInvalidUsage;
   const int result = real(arguments...);

@@ -21,9 +21,6 @@ Frontier frontier_of(void* stream) {
   return frontier_from([&] { return stream_frontier(stream_key(meant_stream<kDefault>(stream))); });
 }
 
-// Events in a capture only shape the graph.
-bool is_captured(void* stream) { return open_captures != 0 && driver::capture_of(stream); }
-
 template <class... Parameters>
 int block_on(const Frontier& frontier, const Real<Parameters...>& real, Parameters... arguments) {
   const DeviceWait wait(frontier, WorkWait::has_short_deadline());
@@ -71,6 +68,7 @@ int event_query(const Real<void*>& real, void* event) {
   return conclude(frontier, real, real(event));
 }
 
+// Events in a capture only shape the graph.
 template <DefaultStream kDefault, class... Flags>
 int event_record(const Real<void*, void*, Flags...>& real, void* event, void* stream, Flags... flags) {
   if (!uses_gpu()) return real(event, stream, flags...);

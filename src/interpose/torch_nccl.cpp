@@ -74,6 +74,7 @@ void TorchNcclScope::add_shape(Call& call) {
     const bool is_flattened = call.op == Op::kReduceScatter && !is_part && !parts_.empty();
     const TensorInfo tensor = is_flattened ? describe(parts_) : describe(tensors[next_tensor_++]);
     if (bytes_of(tensor) == bytes_of(call.tensor)) call.tensor = tensor;
+    if (is_flattened) call.tensor_count = parts_.size();
   }
 }
 

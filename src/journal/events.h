@@ -69,7 +69,8 @@ struct Call {
   Nanos issued;
   Nanos ended;
   uint64_t splits_end;     // all-to-all: where its splits end in the splits ring, or zero if unknown
-  uint64_t backward_pass;  // from 1, or zero outside a backward pass
+  uint32_t backward_pass;  // from 1, or zero outside a backward pass
+  uint32_t passes_begun;   // by the whole process, when it was made
   StackId stack;
   int32_t peer;  // the root, or the other end, as a rank of the group
   int32_t tag;
@@ -83,9 +84,8 @@ struct Call {
   TensorInfo tensor;        // what this rank contributes, or its buffer if it only receives
   uint32_t series;          // calls are numbered and paired within a series; zero is the group's own
   Backend backend;
-  uint8_t lane;  // as its group's
-  uint8_t replayed;
-  uint8_t unused;
+  uint8_t lane;          // as its group's
+  uint16_t captured_at;  // if it was replayed from a CUDA graph, the stack that captured it
 
   // The rest is NCCL's. Its calls return at once, and run later in the order of their stream.
   uint32_t batch;  // a hash of the collectives that were grouped with it, in any order, or zero

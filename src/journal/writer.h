@@ -4,7 +4,6 @@
 #include <span>
 
 #include "journal/layout.h"
-#include "journal/shared.h"
 
 namespace guard {
 
@@ -26,14 +25,6 @@ uint64_t write_splits(Journal& journal, std::span<const int64_t> elements);
 // Reuses the record of the group destroyed longest ago. Null if every record is in use.
 // The caller keeps other writers of groups out.
 Group* write_group(Journal& journal, Group group);
-
-// Gives the record its serial, which it returns, and writes it over the oldest.
-template <class Record, size_t kSize>
-uint64_t write_to_ring(std::array<Record, kSize>& ring, uint64_t& count, Record& record) {
-  record.serial = shared::add(count, 1);
-  shared::publish(ring[record.serial % kSize], record);
-  return record.serial;
-}
 
 // Takes everything from `wait` but its tid.
 void begin_wait(ThreadSlot& slot, const ThreadSlot& wait);

@@ -13,6 +13,9 @@ namespace guard {
 // must not run. `splits` are an all-to-all's, in elements.
 void admit_call(LiveGroup& group, Call& call, std::span<const int64_t> splits = {});
 
+// Where a call comes from, for a program without Python. The hook in progress sets it.
+extern constinit thread_local const void* native_caller;
+
 // The three steps of that, for calls that are made at one moment and launched at another.
 void note_caller(Call& call);
 void publish_call(LiveGroup& group, Call& call, std::span<const int64_t> splits);

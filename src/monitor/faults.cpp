@@ -20,7 +20,7 @@ void prepare_text(const Fault& fault) {
   const Process process = take_snapshot(own_journal());
   Finding finding = describe_fault(process, fault, process);
   append(finding.lines,
-         {{}, {"  The program caught PyTorch's error, and is failing now. The two may be unrelated."}});
+         {{}, {"  The program caught the error, and is failing now. The two may be unrelated."}});
   attach_sources(finding);
   const std::string text = render(finding, use_colour(), state().run);
   prepared_size = 0;

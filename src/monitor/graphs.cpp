@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "monitor/backward.h"
+#include "monitor/admission.h"
 #include "monitor/state.h"
 
 namespace guard {
@@ -30,7 +30,7 @@ void add_to_capture(uint64_t capture, const NcclCall& call) {
   if (capturing.size() >= kMostOpen && !capturing.contains(capture)) capturing.erase(capturing.begin());
   NcclCall& kept = capturing[capture].emplace_back(call);
   kept.capture.reset();
-  kept.call.replayed = 1;
+  kept.call.captured_at = static_cast<uint16_t>(call.call.stack);
   kept.call.group = find_group(call.backend)->record->key;
 }
 
@@ -59,13 +59,13 @@ bool add_replay(NcclBatch& batch, const void* graph, void* stream) {
   const std::lock_guard lock(graphs().mutex);
   const auto found = graphs().made.find(graph);
   if (found == graphs().made.end()) return false;
-  note_calling_thread();
+
   for (const NcclCall& captured : *found->second) {
     const LiveGroup* group = find_group(captured.backend);
     if (group == nullptr || group->record->key != captured.call.group) continue;
     NcclCall replay = captured;
     replay.stream = stream;
-    replay.call.backward_pass = current_backward_pass();
+    note_caller(replay.call);
     batch.add(std::move(replay));
   }
   return true;

@@ -218,8 +218,7 @@ std::optional<Scan> scan_now(const KernelCall& call, const Argument& argument) {
   std::vector<char> copy(packing->bytes());
   const Frontier frontier = stream_frontier(stream_key(call.stream));
   const DeviceWait wait(frontier);
-  if (fetch(copy.data(), argument, packing->rows, call.stream) != 0 || driver::synchronize(call.stream) != 0)
-    return std::nullopt;
+  if (driver::copy_and_wait(copy.data(), packing->rows, call.stream) != 0) return std::nullopt;
   note_reached(frontier);
   TensorData data = argument.data;
   data.start = copy.data();

@@ -14,6 +14,7 @@
 #include "monitor/gpu.h"
 #include "monitor/membership.h"
 #include "monitor/state.h"
+#include "monitor/streams.h"
 #include "monitor/watchdog.h"
 #include "process/python_exception.h"
 #include "process/python_stack.h"
@@ -58,6 +59,11 @@ void on_uncaught_exception(const UncaughtException& exception) {
   speak_freely();
 }
 
+[[noreturn]] void leave_at_once(int status) {
+  if (ftrylockfile(stdout) == 0) (void)fflush(stdout);
+  for (;;) syscall(SYS_exit_group, status);
+}
+
 void on_normal_exit(int status, void* /*unused*/) {
   if (getpid() != state().pid) return;
   status &= 0xff;
@@ -74,14 +80,25 @@ void on_normal_exit(int status, void* /*unused*/) {
 
 void watch_exceptions() { watch_uncaught_exceptions(on_uncaught_exception); }
 
+void hasten_exit() {
+  static constinit std::atomic<bool> registered = false;
+  if (registered.exchange(true)) return;
+  on_exit(
+      [](int status, void* /*unused*/) {
+        if (status == 0 || getpid() != state().pid || !has_queued_calls()) return;
+        on_normal_exit(status, nullptr);
+        leave_at_once(status);
+      },
+      nullptr);
+}
+
 void watch_exit() { on_exit(on_normal_exit, nullptr); }
 
 // Not exit(): handlers and destructors would wait for the very calls that are stuck.
 void end_process() {
   record_ending(EndKind::kEndedByGuard, 1, 0);
   flush_python_output(300 * kMillisecond);
-  if (ftrylockfile(stdout) == 0) (void)fflush(stdout);
-  for (;;) syscall(SYS_exit_group, 1);
+  leave_at_once(1);
 }
 
 void on_immediate_exit(int status) {

@@ -3,9 +3,12 @@
 
 namespace guard {
 
-// Has no effect unless the caller holds the GIL.
 void watch_exceptions();
 void watch_exit();
+
+// For a process with NCCL calls that can never end. If it fails, it skips the destructors that would wait for
+// them, or that crash under the thread that watches them.
+void hasten_exit();
 
 // With status 1, for a job that is proved unable to go on.
 [[noreturn]] void end_process();

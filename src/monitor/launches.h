@@ -1,9 +1,11 @@
 // Records what is launched on a GPU, and ties each launch to the operation in progress.
 #pragma once
 
+#include "journal/shared.h"
 #include "journal/writer.h"
 #include "monitor/gpu.h"
 #include "process/cuda_layout.h"
+#include "process/driver.h"
 #include "process/recording.h"
 
 namespace guard {
@@ -32,6 +34,10 @@ int run_launch(Run run) {
   return result;
 }
 
+inline bool is_captured(void* stream) {
+  return open_captures.load(std::memory_order_relaxed) != 0 && driver::capture_of(stream);
+}
+
 // The default stream is a different one on each device, and may be on each thread.
 uint64_t default_stream_key(uintptr_t handle);
 
@@ -41,30 +47,42 @@ inline uint64_t stream_key(void* stream) {
   return handle == cuda::kPerThreadStream ? default_stream_key(handle) : handle;
 }
 
-inline Launch kernel_launch(cuda::Dim3 grid, cuda::Dim3 block, void* stream) {
+inline Launch kernel_launch(cuda::Dim3 grid, cuda::Dim3 block, void* stream, bool captured) {
   return {.stream = stream_key(stream),
           .grid_x = grid.x,
           .grid_y = static_cast<uint16_t>(grid.y),
           .grid_z = static_cast<uint16_t>(grid.z),
           .block = {static_cast<uint16_t>(block.x), static_cast<uint16_t>(block.y),
                     static_cast<uint16_t>(block.z)},
-          .kind = open_captures.load(std::memory_order_relaxed) == 0 ? LaunchKind::kKernel
-                                                                     : LaunchKind::kCaptured};
+          .kind = captured ? LaunchKind::kCaptured : LaunchKind::kKernel};
 }
 
 // Returns its serial.
-inline uint64_t record_launch(Launch& launch) {
+[[gnu::always_inline]] inline uint64_t record_launch(Launch launch) {
   launch.device = static_cast<uint8_t>(current_device);
   if (launch.origin == Origin::kNone) {
     launch.origin = launch_context.origin;
     launch.origin_serial = launch_context.origin_serial;
   }
-  return write_to_ring(own_journal().launches, own_journal().counters.launches, launch);
+  const uint64_t serial = shared::add(own_journal().counters.launches, 1);
+  // As shared::publish, which would first assemble the record in memory and then stall on reading it back.
+  Launch& slot = own_journal().launches[serial % Journal::kLaunches];
+  shared::store(slot.serial, 0);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  slot = launch;
+  shared::store(slot.serial, serial);
+  return serial;
 }
 
 // Launches are also the clock by which streams are followed. This is a moment later than all so far.
 inline uint64_t take_tick() { return shared::add(own_journal().counters.launches, 1); }
 inline uint64_t latest_tick() { return shared::load(own_journal().counters.launches); }
+
+inline uint64_t begin_operation() { return shared::add(own_journal().counters.operations, 1); }
+
+inline void record_operation(const DeviceOperation& operation) {
+  shared::publish(own_journal().operations[operation.serial % Journal::kOperations], operation);
+}
 
 class OriginScope {
  public:

@@ -102,6 +102,7 @@ bool start() {
   if (!own.options.complaints.empty() && speaks_for_job()) {
     for (const std::string& complaint : own.options.complaints) warn(complaint);
   }
+  watch_exceptions();
   watch_exit();
   watch_signals();
   pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
@@ -132,8 +133,7 @@ bool meet_torch() {
         warn("this PyTorch is not supported, so every check is off; see `guard doctor`");
     });
   }
-  if (is_awake() || wake_up()) watch_exceptions();
-  return is_awake();
+  return is_awake() || wake_up();
 }
 
 }  // namespace guard

@@ -57,6 +57,9 @@ void move_to_run(const std::string& run) {
 void become_rank(uint64_t rendezvous, int rank, int world_size) {
   State& own = state();
   Identity& identity = own_journal().identity;
+  // Taken first: the journal may lie in a run of its own, which a peer must not mistake for the job's.
+  std::optional<RootLock> lock;
+  if (!own.root.empty()) lock.emplace(own.root);
   identity.role = Role::kRank;
   identity.owner_pid = 0;
   identity.rendezvous = rendezvous;
@@ -64,7 +67,6 @@ void become_rank(uint64_t rendezvous, int rank, int world_size) {
   identity.world_size = world_size;
   own.placed = true;
   if (own.root.empty()) return;
-  const RootLock lock(own.root);
   const auto run = find_job_run(own.root, identity);
   joined_existing_run = run.has_value();
   move_to_run(run ? *run : make_run(own.root));

@@ -5,6 +5,7 @@
 #include "journal/system.h"
 #include "monitor/admission.h"
 #include "monitor/graphs.h"
+#include "monitor/last_words.h"
 #include "monitor/streams.h"
 #include "monitor/works.h"
 #include "process/driver.h"
@@ -51,7 +52,7 @@ NcclBatch& NcclBatch::of_thread() {
 // NCCL sorts the collectives of a group, so some programs work that list them in different orders.
 void NcclBatch::hash_grouped_calls() {
   for (NcclCall& entry : calls_) {
-    if (!takes_group_number(entry) || entry.call.batch != 0 || entry.call.replayed != 0) continue;
+    if (!takes_group_number(entry) || entry.call.batch != 0 || entry.call.captured_at != 0) continue;
     const auto is_alike = [&](const NcclCall& other) {
       return takes_group_number(other) && other.backend == entry.backend;
     };
@@ -85,6 +86,7 @@ std::string NcclBatch::admit() {
     for (const NcclCall& other : calls_)
       end_call(own_journal(), other.call.serial, CallState::kRefused, now());
     calls_.clear();
+    hasten_exit();
     return refusal;
   }
   return "";

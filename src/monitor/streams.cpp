@@ -125,7 +125,6 @@ void add_serial(std::array<uint64_t, kSize>& serials, uint64_t serial) {
 
 void begin_device_wait(std::optional<WaitScope>& wait, const std::array<uint64_t, 4>& serials,
                        bool short_deadline) {
-  if (serials[0] == 0) return;
   wait.emplace(ThreadSlot{.subject = serials[0],
                           .kind = WaitKind::kDevice,
                           .short_deadline = short_deadline,
@@ -301,12 +300,14 @@ bool is_large_copy_pending(uint64_t other_than) {
 }
 
 DeviceWait::DeviceWait(const Frontier& frontier, bool short_deadline) {
-  if (!has_queued_calls()) return;
+  if (shared::load(own_journal().vitals.heartbeat) == 0) return;
   std::array<uint64_t, 4> serials{};
-  const std::lock_guard lock(streams().mutex);
-  streams().visit(frontier, [&](const Stream& stream, uint64_t tick) {
-    add_serial(serials, Streams::last_call(&stream, tick));
-  });
+  if (has_queued_calls()) {
+    const std::lock_guard lock(streams().mutex);
+    streams().visit(frontier, [&](const Stream& stream, uint64_t tick) {
+      add_serial(serials, Streams::last_call(&stream, tick));
+    });
+  }
   begin_device_wait(wait_, serials, short_deadline);
 }
 
@@ -320,7 +321,7 @@ DeviceWait::DeviceWait(const Group& group) {
     });
     if (last != stream.calls.rend()) add_serial(serials, last->serial);
   }
-  begin_device_wait(wait_, serials, false);
+  if (serials[0] != 0) begin_device_wait(wait_, serials, false);
 }
 
 }  // namespace guard

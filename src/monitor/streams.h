@@ -53,7 +53,7 @@ void fail_calls(uint64_t group, uint8_t lane);
 void note_large_copy(uint64_t stream, size_t bytes);
 bool is_large_copy_pending(uint64_t other_than);
 
-// A blocking call. It counts as a wait only if it depends on an NCCL call that is not known to have ended.
+// A blocking call, and the NCCL calls that it depends on. With none, it waits only for its own GPU.
 class DeviceWait {
  public:
   explicit DeviceWait(const Frontier& frontier, bool short_deadline = false);

@@ -62,7 +62,8 @@ bool is_short_group_timeout(int64_t milliseconds) { return milliseconds > 0 && m
 bool is_short_call_timeout(int64_t milliseconds) { return milliseconds > 0 && milliseconds < 300'000; }
 
 WaitScope::WaitScope(ThreadSlot wait)
-    : slot_(is_backend_thread && own_thread_state() == 0 ? nullptr : claim_slot()) {
+    : borrowed_(works_for_others() || (own_slot == nullptr && wait.kind == WaitKind::kDevice)),
+      slot_(is_backend_thread && own_thread_state() == 0 ? nullptr : claim_slot()) {
   if (slot_ == nullptr) return;
   outer_ = *slot_;
   wait.since = rough_now();
@@ -74,7 +75,7 @@ WaitScope::~WaitScope() {
   if (slot_ == nullptr) return;
   if (outer_.since != 0) {
     begin_wait(*slot_, outer_);
-  } else if (works_for_others()) {
+  } else if (borrowed_) {
     release_slot();
   } else {
     end_wait(*slot_);

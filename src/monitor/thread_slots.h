@@ -29,6 +29,7 @@ class WaitScope {
   WaitScope& operator=(const WaitScope&) = delete;
 
  private:
+  bool borrowed_;  // the thread makes no calls of its own, and gives the slot back
   ThreadSlot* slot_;
   ThreadSlot outer_{};
 };

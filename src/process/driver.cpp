@@ -130,8 +130,11 @@ int write_stamp(void* device_address, uint32_t value, void* stream) {
   return fill_words(device_address, value, 1, stream);
 }
 
-int synchronize(void* stream) {
-  return despite_captures([&] { return synchronize_stream(stream); });
+int copy_and_wait(void* to, const Rows& from, void* stream) {
+  return despite_captures([&] {
+    const int error = copy_to_host(to, from, stream);
+    return error != 0 ? error : synchronize_stream(stream);
+  });
 }
 
 }  // namespace guard::driver

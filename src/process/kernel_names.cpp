@@ -7,6 +7,25 @@
 
 namespace guard {
 
+namespace {
+
+// Block sizes and the like come first among template arguments, and crowd out the ones that tell what it
+// does.
+void drop_numbers(std::string& name) {
+  for (size_t at = 0; (at = name.find('<', at)) != std::string::npos;) {
+    const size_t end = name.find_first_not_of("0123456789ul", at + 1);
+    const bool is_number =
+        end != std::string::npos && isdigit(name[at + 1]) != 0 && name.compare(end, 2, ", ") == 0;
+    if (is_number) {
+      name.erase(at + 1, end + 1 - at);
+    } else {
+      ++at;
+    }
+  }
+}
+
+}  // namespace
+
 std::string readable_kernel_name(const char* symbol) {
   if (symbol == nullptr || *symbol == '\0') return "an unnamed kernel";
   const std::unique_ptr<char, void (*)(void*)> plain(
@@ -25,6 +44,7 @@ std::string readable_kernel_name(const char* symbol) {
     name.resize(at);
     break;
   }
+  drop_numbers(name);
   constexpr size_t kLongest = 160;
   return name.size() > kLongest ? name.substr(0, kLongest - 3) + "..." : name;
 }

@@ -95,7 +95,9 @@ std::string readable_name(const char* symbol) {
     if (depth == 0) name += c;
     if ((c == ')' || c == '>') && depth > 0) --depth;
   }
-  return name;
+  // What is left of "(anonymous namespace)::".
+  for (size_t at = 0; (at = name.find("::::")) != std::string::npos;) name.erase(at, 2);
+  return name.starts_with("::") ? name.substr(2) : name;
 }
 
 // libunwind offers the nearest symbol, however far. It is the right one only if the function starts there.

@@ -16,6 +16,7 @@ namespace {
 using AuditHook = int(const char* event, void* arguments, void* data);
 
 constinit Import<int(AuditHook*, void*)> add_audit_hook("PySys_AddAuditHook");
+constinit Import<int(int (*)(void*), void*)> call_later("Py_AddPendingCall");
 constinit Import<int()> holds_gil("PyGILState_Check");
 constinit Import<int()> interpreter_is_up("Py_IsInitialized");
 constinit Import<int()> take_gil("PyGILState_Ensure");
@@ -130,12 +131,15 @@ void* flush_streams(void* /*unused*/) {
 
 }  // namespace
 
-bool watch_uncaught_exceptions(ExceptionHandler* handler) {
-  if (!add_audit_hook || !holds_gil || interpreter_is_up() == 0 || holds_gil() == 0) return false;
+void watch_uncaught_exceptions(ExceptionHandler* handler) {
+  static constinit std::atomic<bool> watching = false;
+  if (!add_audit_hook || !holds_gil || !call_later || interpreter_is_up() == 0) return;
   exception_handler = handler;
-  if (add_audit_hook(on_audit_event, nullptr) == 0) return true;
-  clear_error();
-  return false;
+  const auto add_hook = [](void* /*unused*/) {
+    if (!watching.exchange(true) && add_audit_hook(on_audit_event, nullptr) != 0) clear_error();
+    return 0;
+  };
+  holds_gil() != 0 ? add_hook(nullptr) : call_later(add_hook, nullptr);
 }
 
 void flush_python_output(Nanos patience) {

@@ -16,9 +16,9 @@ struct UncaughtException {
 // Runs with the GIL, just before the traceback is printed.
 using ExceptionHandler = void(const UncaughtException&);
 
-// False unless the caller holds the GIL. A report that is an exception's message has been printed already, so
-// it is cut from the traceback.
-bool watch_uncaught_exceptions(ExceptionHandler* handler);
+// If the caller does not hold the GIL, it takes effect a moment later. A report that is an exception's
+// message has been printed already, so it is cut from the traceback.
+void watch_uncaught_exceptions(ExceptionHandler* handler);
 
 // Writes out what the program has printed, from a thread of its own. Gives up after `patience`.
 void flush_python_output(Nanos patience);

@@ -205,7 +205,7 @@ StackId count_native_site(const char* site, const void* caller) {
     const auto library = library_at(caller);
     if (!library) return StackId{0};
     const std::string file = library->path.empty() ? program_invocation_name : library->path;
-    const std::string place = fmt::format("the code at {:#x}", address - library->bias);
+    const std::string place = fmt::format("{:#x}", address - library->bias);
     StackBuilder builder;
     builder.add(file, place, 0);
     builder.add("", site, 0);

@@ -49,6 +49,7 @@ TEST(Architectures, AFileWithNoGpuCodeHasNone) {
 TEST(KernelNames, LoseTheirParametersAndNamespaces) {
   EXPECT_EQ(readable_kernel_name("_ZN2at6native12_GLOBAL__N_16kernelIfEEvPT_PFviE"), "kernel<float>");
   EXPECT_EQ(readable_kernel_name("triton_poi_fused_0"), "triton_poi_fused_0");
+  EXPECT_EQ(readable_kernel_name("_Z1kILi128ELi4EfEvv"), "k<float>");
   EXPECT_EQ(readable_kernel_name("f"), "f");
   EXPECT_EQ(readable_kernel_name(nullptr), "an unnamed kernel");
 }

@@ -6,7 +6,7 @@
 
 #include "journal/shared.h"
 #include "journal/system.h"
-#include "journal/writer.h"
+
 #include "made_job.h"
 #include "report/json.h"
 #include "report/text.h"
@@ -93,11 +93,13 @@ TEST(Golden, DeviceError) {
   MadeJob job(2, Backend::kNccl);
   Journal& journal = job.journal(1);
   journal.cupti = CuptiState::kRare;
-  DeviceOperation operation{.subject = tensor({64, 4096}, kInt64),
-                            .other = tensor({50257, 768}),
-                            .site = job.stack(1, at_line(12), "embedding"),
-                            .kept = Kept::kTooLarge};
-  const uint64_t origin = write_to_ring(journal.operations, journal.counters.operations, operation);
+  const uint64_t origin = journal.counters.operations = 1;
+  journal.operations[origin] = {.serial = origin,
+                                .subject = tensor({64, 4096}, kInt64),
+                                .other = tensor({50257, 768}),
+                                .site = job.stack(1, at_line(12), "embedding"),
+                                .kept = Kept::kTooLarge};
+
   for (Launch launch :
        {Launch{
             .stream = 1, .site = job.stack(1, at_line(9), "known_to_have_ended"), .grid_x = 1, .cleared = 1},
@@ -113,7 +115,8 @@ TEST(Golden, DeviceError) {
         .grid_x = 64,
         .grid_y = 8,
         .grid_z = 1}}) {
-    write_to_ring(journal.launches, journal.counters.launches, launch);
+    launch.serial = ++journal.counters.launches;
+    journal.launches[launch.serial] = launch;
   }
   journal.device_error = {.serial = 1,
                           .time = job.now(),

@@ -89,6 +89,7 @@ uint64_t MadeJob::issue(int rank, Call call, const Stack& frames, uint64_t group
   call.issued = now_ += kMillisecond;
   call.stack = stack(rank, frames, op_name(call.op));
   call.number = record.issued;
+  call.passes_begun = journal(rank).counters.backward_passes;
   if (is_transfer(call.op)) {
     const std::pair<uint64_t, uint64_t> channel(rank, channel_of(call, record.rank));
     call.number = call.peer == kNoPeer ? kUnnumbered : std::ranges::count(transfers_, channel);
