@@ -18,7 +18,7 @@ FAULTS = [
     ("all_gather_list", [1], ["all_gather #1", "float32[2, 4]", "float32[2, 6]", "Pad first"]),
     ("all_gather_tensor", [1], ["all_gather #1", "float32[4]", "float32[6]"]),
     ("all_gather_uneven", [1], ["all_gather", "rank 2", "float32[4]", "float32[6]"]),
-    ("reduce_scatter_list", [1], ["reduce_scatter #1", "float32[4]", "float32[6]"]),
+    ("reduce_scatter_list", [1], ["reduce_scatter #1", "float32[12] in 3 tensors", "float32[18] in 3 tensors"]),
     ("reduce_scatter_tensor", [1], ["reduce_scatter #1", "float32[12]", "float32[18]"]),
     ("reduce_scatter_uneven", [1], ["reduce_scatter", "rank 2", "float32[4]", "float32[6]"]),
     ("gather", [1], ["gather #1", "float32[4]", "float32[6]"]),

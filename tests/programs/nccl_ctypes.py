@@ -58,6 +58,7 @@ choose_gpu()
 world = ctypes.c_void_p()
 assert nccl.ncclCommInitRank(ctypes.byref(world), size, shared_id(), rank) == 0
 buffer, read = upload_ones()
+assert nccl.ncclAllReduce(buffer, buffer, ctypes.c_size_t(4), FLOAT32, SUM, world, None) == 0 and read() == size
 if rank == 1 and fault != "none":
     time.sleep(0.5)
     if fault == "exception":
@@ -66,5 +67,5 @@ count = ctypes.c_size_t(6 if rank == 1 and fault == "size" else 4)
 if result := nccl.ncclAllReduce(buffer, buffer, count, FLOAT32, SUM, world, None):  # the call
     print(f"RANK {rank} GOT {result}", file=sys.stderr)
     sys.exit(1)
-assert read() == size
+assert read() == size * size
 assert nccl.ncclCommDestroy(world) == 0

@@ -1,4 +1,7 @@
-"""Deadlocks, stalls and lost ranks on ProcessGroupNCCL."""
+"""Deadlocks, stalls and lost ranks on ProcessGroupNCCL.
+
+NCCL connects each path at its first use, and blocks the host to do so. Hangs on the GPU need it used once before.
+"""
 
 import datetime
 import os
@@ -27,6 +30,7 @@ def connected_group(**options):
 def connect_pair(rank):
     if rank < 2:
         (dist.send, dist.recv)[rank](ones(), 1 - rank)
+        (dist.recv, dist.send)[rank](ones(), 1 - rank)
     torch.cuda.synchronize()
 
 
@@ -74,12 +78,11 @@ def first_collective(rank, faulty):
 
 def batched_against_unbatched(rank, faulty):
     group, x = connected_group(), ones()
-    if rank == 0:
-        dist.batch_isend_irecv([dist.P2POp(dist.irecv, x, 1, group)])[0].wait()
-    elif rank == 1 and faulty:
-        dist.send(x, 0, group)  # batched_against_unbatched
-    elif rank == 1:
-        dist.batch_isend_irecv([dist.P2POp(dist.isend, x, 0, group)])[0].wait()
+    for turn in range(2):
+        if faulty and (rank, turn) == (1, 1):
+            dist.send(x, 0, group)  # batched_against_unbatched
+        elif rank < 2:
+            dist.batch_isend_irecv([dist.P2POp((dist.irecv, dist.isend)[rank], x, 1 - rank, group)])[0].wait()
     x.item()
 
 

@@ -77,6 +77,15 @@ ncclComm_t join() {
   return world;
 }
 
+// NCCL connects at the first collective, and blocks the host to do so.
+ncclComm_t join_and_connect() {
+  const Gpu gpu;
+  ncclComm_t world = join();
+  gpu.sum(world);
+  REQUIRE(gpu.result() == size);
+  return world;
+}
+
 void settle(ncclComm_t communicator) {
   ncclResult_t state = ncclInProgress;
   while (state == ncclInProgress && usleep(1000) == 0) check(ncclCommGetAsyncError(communicator, &state));
@@ -196,7 +205,7 @@ void grouped_init() {
 
 void gives_up_and_aborts() {
   const Gpu gpu;
-  ncclComm_t world = join();
+  ncclComm_t world = join_and_connect();
   if (rank == 0) gpu.sum(world, 9);
   check(ncclCommAbort(world));
   REQUIRE(cudaStreamSynchronize(gpu.stream) == cudaSuccess);
@@ -205,7 +214,7 @@ void gives_up_and_aborts() {
 
 void crossed() {
   const Gpu gpu;
-  const std::array worlds = {join(), join()};
+  const std::array worlds = {join_and_connect(), join_and_connect()};
   const int first = faulty && rank == 1 ? 1 : 0;
   gpu.sum(worlds[first]);
   gpu.sum(worlds[1 - first]);
@@ -213,7 +222,7 @@ void crossed() {
 }
 
 void killed() {
-  ncclComm_t world = join();
+  ncclComm_t world = join_and_connect();
   if (rank == 1 && usleep(300'000) == 0) std::raise(SIGKILL);
   sum_and_destroy(world);
 }

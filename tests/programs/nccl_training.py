@@ -81,8 +81,10 @@ def fsdp_logs_on_one_rank(rank, faulty):
 
 
 def skipped_backward(rank, faulty):
-    dist.barrier()
-    model = DistributedDataParallel(layers(), process_group=dist.new_group())
+    group = dist.new_group()
+    for each in (None, group):
+        dist.barrier(each)
+    model = DistributedDataParallel(layers(), process_group=group)
     loss = loss_of(model, rank)
     if rank != 2 or not faulty:
         loss.backward()  # skipped_backward
