@@ -78,4 +78,7 @@ if(GUARD_BUILD_TESTS)
 
   add_library(null_gloo SHARED bench/null_gloo.cpp)
   target_link_libraries(null_gloo PRIVATE ${CMAKE_DL_LIBS})
+  add_library(null_cuda MODULE bench/null_cuda.cpp)
+  target_link_options(null_cuda PRIVATE
+    LINKER:-soname,libcuda.so.1,--version-script=${PROJECT_SOURCE_DIR}/bench/null_cuda.map)
 endif()

@@ -1,4 +1,4 @@
-"""One rank of a benchmark. run.py starts two of these, and reads the last line that rank 0 prints."""
+"""One rank of a benchmark. run.py starts one or two of these, and reads the last line that rank 0 prints."""
 
 import ctypes
 import os
@@ -49,6 +49,63 @@ def index() -> float:
     return summarise([at_depth(PYTHON_DEPTH - 4, batch) for _ in range(3000)])
 
 
+def launch(checked: str) -> float:
+    """Nanoseconds for a launch that the runtime does no work for."""
+    measure = ctypes.CDLL(None).nanoseconds_per_launch
+    measure.restype = ctypes.c_double
+    torch.ones(1, device="cuda")
+    return summarise([at_depth(PYTHON_DEPTH - 3, lambda: float(measure(1000, int(checked)))) for _ in range(3000)])
+
+
+def timed_batches(batches: int, calls: int, call: Callable[[], object], rest: Callable[[], object]) -> float:
+    def batch() -> float:
+        rest()
+        start = time.perf_counter_ns()
+        for _ in range(calls):
+            call()
+        return (time.perf_counter_ns() - start) / calls
+
+    return summarise([at_depth(PYTHON_DEPTH - 6, batch) for _ in range(batches)])
+
+
+def cuda_add() -> float:
+    """Nanoseconds for the smallest operation that launches a kernel."""
+    tensor = torch.ones(2).cuda()
+    return timed_batches(3000, 100, lambda: tensor.add_(tensor), lambda: None)
+
+
+def cuda_index() -> float:
+    """Nanoseconds for the smallest index_select, with a driver that does no work for the copy."""
+    batches, calls = 3000, 100
+    table, ids = torch.ones(2).cuda(), torch.zeros(1, dtype=torch.int64).cuda()
+    # Without a rest, libguard would reach its cap on bytes kept in a second and skip the work.
+    result = timed_batches(batches, calls, lambda: table.index_select(0, ids), lambda: time.sleep(0.0005))
+    assert ctypes.CDLL(None).copies_made() == (batches * calls if "libguard" in os.environ["LD_PRELOAD"] else 0)
+    return result
+
+
+def nccl() -> float:
+    """Nanoseconds for ProcessGroupNCCL to queue an all_reduce."""
+    tensor = torch.ones(4, 223).cuda()
+    return timed_batches(1000, 20, lambda: dist.all_reduce(tensor), torch.cuda.synchronize)
+
+
+def resident_mib() -> float:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def cuda_memory() -> float:
+    """Resident MiB after every table, and the ring of kept indices, has been filled."""
+    tensor, ids = torch.ones(2).cuda(), torch.zeros(16, dtype=torch.int64).cuda()
+    for step in range(int(os.environ["STEPS"])):
+        source = "dist.all_reduce(tensor, async_op=True).wait(); tensor.index_select(0, ids)"
+        exec(compile(source, f"step{step}.py", "exec"), globals(), {"tensor": tensor, "ids": ids})
+        if step % 20 == 0:
+            torch.cuda.synchronize()
+    torch.cuda.synchronize()
+    return resident_mib()
+
+
 def memory() -> float:
     """Resident MiB after every table has been filled, and a long wait has been analysed."""
     tensor, ids = torch.ones(2), torch.zeros(1, dtype=torch.int64)
@@ -59,7 +116,7 @@ def memory() -> float:
         (dist.send, dist.recv)[dist.get_rank()](ids, 1 - dist.get_rank(), tag=step)
     time.sleep(3 * dist.get_rank())
     dist.barrier()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+    return resident_mib()
 
 
 def hang(kind: str) -> float:
@@ -76,12 +133,11 @@ def hang(kind: str) -> float:
 
 
 if __name__ == "__main__":
-    dist.init_process_group("gloo")
-    benchmarks: dict[str, Callable[..., float]] = {
-        "collective": collective,
-        "index": index,
-        "memory": memory,
-        "hang": hang,
-    }
-    print(benchmarks[sys.argv[1]](*sys.argv[2:]))
-    dist.destroy_process_group()
+    backend = os.environ["BACKEND"]
+    if backend == "nccl":
+        torch.cuda.set_device(int(os.environ["RANK"]))
+    if backend:
+        dist.init_process_group(backend)
+    print(globals()[sys.argv[1]](*sys.argv[2:]))
+    if backend:
+        dist.destroy_process_group()

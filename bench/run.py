@@ -7,24 +7,34 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-BUILD = HERE.parent / "build"
+BUILD = Path(os.environ.get("LIBGUARD_BUILD", HERE.parent / "build"))
 LIBRARY = str(BUILD / "libguard.so")
+NULL_GLOO = str(BUILD / "libnull_gloo.so")
+NULL_CUDA = str(BUILD / "libnull_cuda.so")
+STANDINS = {
+    "PYTHONPATH": str(HERE.parent / "tests" / "standin" / "site"),
+    "STANDIN_LIB": os.environ.get("STANDIN_LIB", str(HERE.parent / "build-standin" / "lib")),
+    "CUDA_VISIBLE_DEVICES": "0,1",
+}
 
 
 def run_ranks(directory: str, preload: list[str], *arguments: str, **variables: str) -> float:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    environment = os.environ | variables | {"LD_PRELOAD": ":".join(preload), "GUARD_DIR": directory}
+    environment = (
+        os.environ | {"BACKEND": "gloo"} | variables | {"LD_PRELOAD": ":".join(preload), "GUARD_DIR": directory}
+    )
     environment |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
     command = [sys.executable, str(HERE / "rank.py"), *arguments]
     errors = subprocess.DEVNULL if arguments[0] == "hang" else None
     ranks = [
         subprocess.Popen(command, env=environment | {"RANK": rank}, stdout=subprocess.PIPE, stderr=errors)
-        for rank in "01"
+        for rank in ("01" if environment["BACKEND"] else "0")
     ]
     try:
         return [float(rank.communicate(timeout=600)[0].split()[-1]) for rank in ranks][0]
@@ -33,10 +43,18 @@ def run_ranks(directory: str, preload: list[str], *arguments: str, **variables: 
             rank.kill()
 
 
-def added(name: str, preload: list[str], **variables: str) -> float:
+def added(preload: list[str], *arguments: str, **variables: str) -> float:
     with tempfile.TemporaryDirectory() as directory:
-        guarded = run_ranks(directory, [LIBRARY, *preload], name, **variables)
-        return guarded - run_ranks(directory, preload, name, **variables)
+        guarded = run_ranks(directory, [LIBRARY, *preload], *arguments, **variables)
+        return guarded - run_ranks(directory, preload, *arguments, **variables)
+
+
+def added_over_null_cuda(*arguments: str) -> float:
+    return added([NULL_CUDA], *arguments, BACKEND="", GUARD_CUPTI="off", PERCENTILE="5", **STANDINS)
+
+
+def added_over_nccl(name: str, **variables: str) -> float:
+    return added([], name, BACKEND="nccl", **variables, **STANDINS)
 
 
 def start_up_ms() -> float:
@@ -61,20 +79,56 @@ def show(name: str, value: float, unit: str, budget: float | None = None) -> boo
     return within
 
 
-def main() -> int:
-    null_gloo = [str(BUILD / "libnull_gloo.so")]
-    results = [
-        show("all_reduce, 5th percentile", added("collective", null_gloo, PERCENTILE="5"), "ns", 500),
-        show("all_reduce, median", added("collective", null_gloo, PERCENTILE="50"), "ns"),
-        show("index_select, 5th percentile", added("index", [], PERCENTILE="5"), "ns"),
-        show("starting /bin/true", start_up_ms(), "ms", 2),
-        show("resident memory after 12,000 steps", added("memory", [], STEPS="12000"), "MiB", 8),
-        show("resident memory after 36,000 steps", added("memory", [], STEPS="36000"), "MiB", 8),
-        show("time to report a deadlock", seconds_to_report("deadlock"), "s", 5),
-        show("time to report a lost rank", seconds_to_report("rank-lost"), "s", 5),
-    ]
+# Each name has rows of a title, a measurement, a unit and a budget.
+BENCHMARKS: dict[str, list[tuple[str, Callable[[], float], str, float | None]]] = {
+    "collective": [
+        ("all_reduce, 5th percentile", lambda: added([NULL_GLOO], "collective", PERCENTILE="5"), "ns", 500),
+        ("all_reduce, median", lambda: added([NULL_GLOO], "collective", PERCENTILE="50"), "ns", None),
+    ],
+    "index": [("index_select, 5th percentile", lambda: added([], "index", PERCENTILE="5"), "ns", None)],
+    "start": [("starting /bin/true", start_up_ms, "ms", 2)],
+    "memory": [
+        ("resident memory after 12,000 steps", lambda: added([], "memory", STEPS="12000"), "MiB", 8),
+        ("resident memory after 36,000 steps", lambda: added([], "memory", STEPS="36000"), "MiB", 8),
+    ],
+    "hang": [
+        ("time to report a deadlock", lambda: seconds_to_report("deadlock"), "s", 5),
+        ("time to report a lost rank", lambda: seconds_to_report("rank-lost"), "s", 5),
+    ],
+    "launch": [("launch without CUPTI, 5th percentile", lambda: added_over_null_cuda("launch", "0"), "ns", 50)],
+    "cuda-add": [
+        ("launch and cudaGetLastError, 5th percentile", lambda: added_over_null_cuda("launch", "1"), "ns", None),
+        ("CUDA add_ from Python, 5th percentile", lambda: added_over_null_cuda("cuda_add"), "ns", None),
+    ],
+    "cuda-index": [("CUDA index_select, 5th percentile", lambda: added_over_null_cuda("cuda_index"), "ns", 2000)],
+    "nccl": [
+        (
+            "NCCL all_reduce, 5th percentile",
+            lambda: added_over_nccl("nccl", GUARD_CUPTI="off", PERCENTILE="5"),
+            "ns",
+            None,
+        )
+    ],
+    "cuda-memory": [
+        ("resident memory after 12,000 NCCL steps", lambda: added_over_nccl("cuda_memory", STEPS="12000"), "MiB", 8)
+    ],
+}
+OVER_STANDINS = ("launch", "cuda-add", "cuda-index", "nccl", "cuda-memory")
+
+
+def main(names: list[str]) -> int:
+    if unknown := [name for name in names if name not in BENCHMARKS]:
+        print(f"There is no benchmark {unknown[0]}. Choose from: {' '.join(BENCHMARKS)}", file=sys.stderr)
+        return 2
+    if not os.path.isdir(STANDINS["STANDIN_LIB"]):
+        if set(names) & set(OVER_STANDINS):
+            print(f"These need the stand-ins, and PyTorch for CUDA 13: {' '.join(OVER_STANDINS)}", file=sys.stderr)
+            return 2
+        names = names or [name for name in BENCHMARKS if name not in OVER_STANDINS]
+    rows = [row for name in names or BENCHMARKS for row in BENCHMARKS[name]]
+    results = [show(title, measure(), unit, budget) for title, measure, unit, budget in rows]
     return 0 if all(results) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))
