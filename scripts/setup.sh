@@ -84,3 +84,27 @@ prepare_python() {
   fi
   cp "$@" "$venv"
 }
+
+# Succeeds if the PyTorch that prepare_python will use is a wheel for CUDA 13, which the stand-ins are made for.
+suits_standins() {
+  [[ -z ${PYTHON:-} ]] || "$PYTHON" -c '
+import importlib.util, pathlib, sys
+torch = importlib.util.find_spec("torch")
+sys.exit(not (torch and (pathlib.Path(torch.origin).parents[1] / "nvidia/cu13/include/cuda.h").exists()))'
+}
+
+# After prepare_python, with tests/standin/requirements.txt.
+configure_standins() {
+  # On top of a user's Python, NVIDIA's packages lie in two folders, and the stand-ins look only in the first.
+  local folders
+  mapfile -t folders < <("$python" -c 'import nvidia; print(*nvidia.__path__, sep="\n")')
+  if [[ ${#folders[@]} -gt 1 && ${folders[0]} == "$root"/.venv-* && ! -e ${folders[0]}/nccl ]]; then
+    cp -Rsf "${folders[1]}/." "${folders[0]}"
+  fi
+  cmake -S tests/standin -B build-standin -G Ninja -DPython_EXECUTABLE="$python" >/dev/null
+}
+
+build_standins() {
+  configure_standins
+  cmake --build build-standin --parallel "$(nproc)"
+}

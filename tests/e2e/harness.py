@@ -23,7 +23,8 @@ BUILD = Path(os.environ.get("LIBGUARD_BUILD", ROOT / "build"))
 GUARD = BUILD / "guard"
 LIBRARY = BUILD / "libguard.so"
 PROGRAMS = ROOT / "tests" / "programs"
-PATIENCE = 180
+PATIENCE = float(os.environ.get("LIBGUARD_TEST_PATIENCE", 180))
+ON_HARDWARE = os.environ.get("LIBGUARD_TEST_HARDWARE") == "1"
 MEMORY_CAP = 6 << 30
 # c10::initLogging, the call in `import torch` that wakes libguard.
 WAKING_CALL = "_ZN3c1011initLoggingEv"
@@ -54,7 +55,9 @@ def guard(*arguments, **variables):
 
 
 def limit_resources():
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    # The real driver maps far more than it uses.
+    if not ON_HARDWARE:
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 

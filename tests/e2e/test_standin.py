@@ -1,27 +1,26 @@
 """The stand-ins for CUDA, NCCL and CUPTI are as strict as they claim. libguard takes no part in these tests."""
 
-import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from gpu import STANDIN_LIB, needs_standins
 from harness import ROOT
 
 SOURCE = ROOT / "tests" / "standin"
-LIBRARIES = Path(os.environ.get("STANDIN_LIB", ROOT / "build-standin" / "lib"))
-VARIABLES = {"PYTHONPATH": SOURCE / "site", "STANDIN_LIB": LIBRARIES, "CUDA_VISIBLE_DEVICES": "0,1,2,3"}
+VARIABLES = {"PYTHONPATH": SOURCE / "site", "STANDIN_LIB": STANDIN_LIB, "CUDA_VISIBLE_DEVICES": "0,1,2,3"}
 SCENARIOS = [
     (program, name)
     for program in ("over_cuda.py", "over_nccl.py", "over_cupti.py")
     for name in re.findall(r"^def ([a-z]\w+)\(\):", (SOURCE / "scenarios" / program).read_text(), re.M)
 ]
 
-pytestmark = pytest.mark.skipif(not LIBRARIES.is_dir(), reason="the stand-ins are not built")
+pytestmark = [pytest.mark.gpu, needs_standins]
 
 
 def run(job, program, *arguments):
+    assert STANDIN_LIB.is_dir(), "the stand-ins are not built; run scripts/test"
     job.start(sys.executable, SOURCE / "scenarios" / program, *arguments, guarded=False, **VARIABLES).wait()
     assert job.statuses == [0] and job.stdout == "passed\n", job.stderr
     return job
@@ -46,6 +45,6 @@ def test_with_pytorch(job):
 
 
 def test_only_nccl_reenters_a_preloaded_library():
-    listing = subprocess.run(["objdump", "-R", *LIBRARIES.glob("*.so*")], capture_output=True, text=True, check=True)
+    listing = subprocess.run(["objdump", "-R", *STANDIN_LIB.glob("*.so*")], capture_output=True, text=True, check=True)
     interposable = set(re.findall(r" (_*cu\w+|p?nccl\w+)", listing.stdout))
     assert interposable == {"ncclBroadcast", "ncclCommGetAsyncError", "ncclGetUniqueId"}
