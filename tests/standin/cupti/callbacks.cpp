@@ -2,6 +2,7 @@
 #include <cupti_result.h>
 #include <cupti_version.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <utility>
 
@@ -80,6 +81,7 @@ bool is_known(CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain, CUpti_
 }
 
 CUptiResult subscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* data) {
+  if (std::getenv("STANDIN_CUPTI_TAKEN") != nullptr) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
   if (handle == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
   auto made = std::unique_ptr<CUpti_Subscriber_st>(new CUpti_Subscriber_st{callback, data});
   CUpti_SubscriberHandle none = nullptr;

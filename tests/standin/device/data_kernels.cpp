@@ -106,6 +106,45 @@ struct OffsetCalculator {
   uint32_t byte_strides[25][Operands];
 };
 
+// What the lambda in gpu_kernel_impl_nocast captures. Only integers are copied, since they may be indices.
+struct StridedCopy {
+  OffsetCalculator<2> offsets;
+  char* output;
+  const char* input;
+};
+
+template <class Integer>
+Task copy_strided(const Kernel&, dim3, void** arguments) {
+  return [count = argument<int>(arguments, 0), copy = argument<StridedCopy>(arguments, 1)] {
+    for (int index = 0; index < count; ++index) {
+      size_t to = 0;
+      size_t from = 0;
+      size_t rest = index;
+      for (int dimension = 0; dimension < copy.offsets.dimensions; ++dimension) {
+        const size_t size = copy.offsets.dividers[dimension][0];
+        to += rest % size * copy.offsets.byte_strides[dimension][0];
+        from += rest % size * copy.offsets.byte_strides[dimension][1];
+        rest /= size;
+      }
+      std::memcpy(reach(copy.output + to, sizeof(Integer)), reach(copy.input + from, sizeof(Integer)),
+                  sizeof(Integer));
+    }
+    return Step::done;
+  };
+}
+
+Task count_up(const Kernel&, dim3, void** arguments) {
+  struct Range {
+    int64_t start, step;
+  };
+  return [count = argument<int>(arguments, 0), range = argument<Range>(arguments, 1),
+          output = argument<void*>(arguments, 2)] {
+    auto* values = reinterpret_cast<int64_t*>(reach(output, count * sizeof(int64_t)));
+    for (int index = 0; index < count; ++index) values[index] = range.start + index * range.step;
+    return Step::done;
+  };
+}
+
 // The start of ReduceOp in ATen/native/cuda/Reduce.cuh.
 struct IntegerReduction {
   int64_t functor, identity;
@@ -168,6 +207,11 @@ Model data_model(const char* name) {
   if (contiguous && has("CUDAFunctor_addIlE")) return add_integers;
   if (contiguous && (has("CUDAFunctorOnSelf_addIlE") || has("CUDAFunctorOnOther_addIlE")))
     return add_integer_constant;
+  const bool strided_copy = has("gpu_kernel_impl_nocastIZZZNS0_23direct_copy_kernel_cuda");
+  if (strided_copy && has("clEvEUllE_")) return copy_strided<int64_t>;
+  if (strided_copy && has("clEvEUliE_")) return copy_strided<int32_t>;
+  // The lambdas of a dtype switch are numbered, and int64's is the fourth.
+  if (has("with_indexIiZZZN2at6native15arange_cuda_out") && has("UlvE2_clEv")) return count_up;
   if (has("reduce_kernel") && has("11sum_functorIlllE")) return sum_integers;
   if (has("CatArrayBatchedCopy") && has(kOpaqueType) && has("ELi128ELi1E")) return concatenate;
   return nullptr;
