@@ -60,6 +60,7 @@ RANGES = {
     "multinomial": value((0, 60000), -0.5, value=-0.5, position=[1], count=1, min=0, max=None),
     "multinomial_sum": value((0.001,), 0.0, position=[1, 0], count=2),
     "repeat_interleave": value((0, 9), -2, value=-2, position=[1], count=1, min=0),
+    "repeat_sized": value((0, 3), -2, value=-2, position=[1], count=1, min=0),
     "repeat_sum": value((2,), 4, value=5, min=3, max=3),
     "masked_scatter": value((0, 2), 3, value=9, max=6),
     "assert_async": value((1, -1), 0, value=0),
