@@ -1,0 +1,18 @@
+"""Builds the C programs here against the headers in NVIDIA's wheels. For the tests."""
+
+import importlib.util
+import subprocess
+from pathlib import Path
+
+
+def in_wheels(pattern):
+    roots = importlib.util.find_spec("nvidia").submodule_search_locations
+    return [path for root in roots for path in sorted(Path(root).glob(pattern))]
+
+
+def build(source, output, libraries, *flags):
+    headers = [f"-isystem{folder}" for folder in in_wheels("*/include")]
+    search = [f"-Wl,-rpath,{library.parent}" for library in libraries]
+    command = ["cc", *headers, *flags, Path(__file__).with_name(source), "-o", output, "-Wl,--no-as-needed"]
+    subprocess.run([*command, *libraries, *search, "-ldl"], check=True)
+    return output

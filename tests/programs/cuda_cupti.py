@@ -1,0 +1,85 @@
+"""Work that only CUPTI sees, and other clients of CUPTI."""
+
+import collections
+import ctypes
+
+import cuda_custom
+import torch
+import torch.nn.functional as F
+from cuda_common import gpu, main, ones, standin, tell
+
+
+def step(weights, labels):
+    F.cross_entropy(weights @ weights, labels).backward()
+
+
+def work():
+    weights = ones(8, 8)
+    weights @ weights  # the product
+    weights.exp()  # PyTorch's own kernel
+    F.embedding(gpu([[0, 1, 2], [3, 4, 5]]), weights)  # the lookup
+    module = cuda_custom.load()
+    cuda_custom.driver.cuModuleGetFunction(None, module, b"missing")  # the failed call
+
+
+def train():
+    weights, labels = ones(8, 8).requires_grad_(), gpu([0] * 8)
+    weights @ weights  # in the first step
+    for _ in range(10):
+        step(weights, labels)
+    before = standin and standin.cupti_callbacks()
+    weights @ weights  # in a later step
+    if standin:
+        tell({"subscribed": standin.cupti_subscribed(), "callbacks": standin.cupti_callbacks() - before})
+    cuda_custom.load()
+
+
+def profiled():
+    with torch.profiler.profile(acc_events=True) as profiler:
+        step(ones(8, 8).requires_grad_(), gpu([0] * 8))
+        torch.cuda.synchronize()
+    on_gpu = [event.name for event in profiler.events() if event.device_type.name == "CUDA"]
+    return collections.Counter(on_gpu)
+
+
+def profile(when):
+    # The profiler would import the compiler, which takes seconds, only to read one of its settings.
+    getattr(torch, "_lazy_modules", set()).discard("_inductor")
+    if when != "at_the_start":
+        step(ones(8, 8).requires_grad_(), gpu([0] * 8))
+        torch.cuda.synchronize()
+    tell([profiled(), profiled()])
+
+
+def bad_label():
+    scores = ones(3, 5)
+    scores @ ones(5, 5)  # unseen without CUPTI
+    F.cross_entropy(scores, gpu([0, 7, 1]))  # the loss
+
+
+IGNORE = ctypes.CFUNCTYPE(None)(lambda: None)
+
+
+def subscribe():
+    cupti = ctypes.CDLL(f"libcupti.so.{torch.version.cuda.split('.')[0]}")
+    tell(cupti.cuptiSubscribe(ctypes.byref(ctypes.c_void_p()), IGNORE, None))
+
+
+def taken_first():
+    subscribe()
+    bad_label()
+
+
+def taken_later():
+    ones(1).exp()
+    subscribe()
+    bad_label()
+
+
+def left_alone():
+    ones(1).exp()
+    tell(standin and standin.cupti_subscribed())
+    bad_label()
+
+
+main(globals())
