@@ -24,6 +24,9 @@ TIMINGS = [
     "overwritten_afterwards",
     "on_a_side_stream",
     "seen_by_another_thread",
+    "first_call_of_a_thread",
+    "on_the_last_gpu",
+    "seen_by_cublas",
     "seen_in_backward",
     "before_other_bad_batches",
     "after_the_ring_has_wrapped",
@@ -51,6 +54,11 @@ def test_the_culprit_is_found_whenever_the_error_is_seen(gpu_job, name):
     assert gpu_job.forked(PROGRAM, name).wait().statuses == [1]
     assert_blames(gpu_job, name, [1])
     assert gpu_job.stderr.index(gpu_job.printed) < gpu_job.stderr.index("Traceback")
+
+
+def test_an_error_of_cublas_is_traced_without_cupti(gpu_job):
+    assert gpu_job.forked(PROGRAM, "seen_by_cublas", GUARD_CUPTI="off").wait().statuses == [1]
+    assert_blames(gpu_job, "seen_by_cublas", [1])
 
 
 @needs_standins

@@ -47,6 +47,12 @@ def test_a_copy_queued_after_the_assert_is_not_blamed(gpu_job):
     assert "failing_check" in [kernel["name"] for source in suspects for kernel in source["kernels"]]
 
 
+def test_a_kernel_that_runs_beside_a_capture_is_a_suspect_and_a_captured_one_is_not(gpu_job):
+    suspects = device_error(gpu_job.forked(PROGRAM, "while_another_thread_captures"), 700)["suspects"]
+    names = " ".join(kernel["name"] for source in suspects for kernel in source["kernels"])
+    assert "wild_store" in names and "exp_kernel" not in names
+
+
 @needs_hardware
 def test_an_assert_in_triton_names_its_kernel(gpu_job):
     pytest.importorskip("triton")

@@ -16,6 +16,7 @@ PROGRAM = "cuda_not_kept.py"
         ("too_large", {}, "too large"),
         ("plain", {"GUARD_KEEP_INDICES": "off"}, "GUARD_KEEP_INDICES is off"),
         ("behind_a_large_copy", {}, "a large copy"),
+        pytest.param("behind_a_full_ring", {}, "too much", marks=needs_standins),
         ("in_a_graph", {}, "graph"),
         ("in_a_graph", {"GUARD_MODE": "strict"}, "graph"),
     ],

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 
 import torch
 import torch.nn.functional as F
@@ -93,6 +94,28 @@ def seen_by_another_thread(faulty):
     waiter = threading.Thread(target=wait)
     waiter.start()
     waiter.join()
+
+
+def first_call_of_a_thread(faulty):
+    batch = labels(faulty)
+    worker = threading.Thread(target=lambda: F.nll_loss(SCORES, batch))  # first_call_of_a_thread
+    worker.start()
+    worker.join()
+
+
+def on_the_last_gpu(faulty):
+    last = torch.cuda.device_count() - 1
+    F.nll_loss(SCORES, GOOD)
+    F.nll_loss(SCORES.cpu().cuda(last), labels(faulty).cpu().cuda(last))  # on_the_last_gpu
+    torch.cuda.synchronize(last)
+
+
+def seen_by_cublas(faulty):
+    """cuBLAS reports the dead GPU in words of its own."""
+    SCORES @ TABLE
+    F.nll_loss(SCORES, labels(faulty))  # seen_by_cublas
+    time.sleep(0.5 * faulty)
+    SCORES @ TABLE
 
 
 def seen_in_backward(faulty):

@@ -1,6 +1,7 @@
 """CUDA errors that libguard cannot trace to an argument, and the healthy twin of each."""
 
 import contextlib
+import threading
 
 import cuda_custom
 import torch
@@ -48,6 +49,21 @@ def other_stream_was_synchronized():
         torch.cuda._sleep(1 << 30)
         launch(1, 1, 1)
     torch.cuda.current_stream().synchronize()
+
+
+def while_another_thread_captures():
+    launch, side, values = cuda_custom.launcher("wild_store"), torch.cuda.Stream(), ones(3)
+
+    def beside():
+        with torch.cuda.stream(side):
+            side.query()
+            launch(1, 1, 1)
+
+    with torch.cuda.graph(torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
+        values.exp_()
+        thread = threading.Thread(target=beside)
+        thread.start()
+        thread.join()
 
 
 def triton_assert():

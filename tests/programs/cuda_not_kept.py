@@ -73,6 +73,15 @@ def after_a_large_copy():
     plain()
 
 
+def behind_a_full_ring():
+    scores, batch, wide = ones(10_000, 5), labels(True, 10_000), labels(False, 10_000)
+    standin.hold()
+    for _ in range(100):
+        F.nll_loss(scores, wide)
+    F.nll_loss(scores, batch)  # behind_a_full_ring
+    standin.release()
+
+
 def in_a_graph(faulty):
     scores, batch = ones(3, 5), labels(False)
     graph = captured(lambda: F.nll_loss(scores, batch))  # in_a_graph
