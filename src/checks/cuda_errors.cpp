@@ -33,7 +33,7 @@ constexpr auto kCudaErrors = std::to_array<ErrorMeaning>({
     {214, "uncorrectable ECC error", "the GPU's memory is faulty", kHardware},
     {220, "uncorrectable NVLink error", "a link between GPUs is faulty", kHardware},
     {226, "over nvlink or a hardware error", "a peer GPU's memory could not be reached", kHardware},
-    {2, "out of memory", "the GPU has no room for an allocation",
+    {2, "out of memory", "the GPU is out of memory",
      "use a smaller batch or shorter sequences, gradient checkpointing or a smaller dtype, and see in "
      "`nvidia-smi` "
      "whether another process uses this GPU."},

@@ -17,11 +17,16 @@ namespace {
 
 using Stuck = std::set<const Process*>;
 
+// NCCL may be slow to return from a call for reasons of its own.
+bool may_end_by_itself(const Wait& wait) {
+  return wait.slot.short_deadline != 0 || wait.slot.kind == WaitKind::kEnqueue;
+}
+
 bool is_at_rest(const Process& process, const std::vector<Wait>& waits, Nanos now) {
   Nanos last_change = 0;
   for (const Wait& wait : waits) {
     if (wait.process != &process || wait.slot.tid == 0) continue;
-    if (wait.slot.short_deadline != 0) return false;
+    if (may_end_by_itself(wait)) return false;
     last_change = std::max(last_change, wait.since());
   }
   if (last_change == 0 || process.liveness != Liveness::kAlive) return false;
@@ -63,7 +68,7 @@ Stuck find_stuck(const Roster& roster, const std::vector<Wait>& waits) {
     needs[&process] = ways_forward(roster, process, waits);
   }
   for (const Wait& wait : waits) {
-    const bool is_proved = wait.need.is_cycle && !wait.need.is_unproven && wait.slot.short_deadline == 0;
+    const bool is_proved = wait.need.is_cycle && !wait.need.is_unproven && !may_end_by_itself(wait);
     if (!is_proved || wait.process->liveness != Liveness::kAlive ||
         roster.job().now - wait.since() < kSettleTime)
       continue;

@@ -59,7 +59,9 @@ std::string kernel_text(const KernelUse& use) {
   if (launch.stream != 0 && stream_text(launch.stream) != "default")
     text += "  stream " + stream_text(launch.stream);
   if (use.ran_for != 0)
-    text += fmt::format("  ran {:.3f} ms", static_cast<double>(use.ran_for) / kMillisecond);
+    text += use.ran_for < kMillisecond
+                ? fmt::format("  ran {:.1f} us", static_cast<double>(use.ran_for) / 1000)
+                : fmt::format("  ran {:.1f} ms", static_cast<double>(use.ran_for) / kMillisecond);
   if (launch.kind == LaunchKind::kCaptured) text += "  into a graph";
   if (launch.error != 0) text += fmt::format("  failed with error {}", launch.error);
   return text;
@@ -118,11 +120,14 @@ Lines source_lines(const Process& process, const std::vector<LaunchSource>& sour
     if (source.kept != Kept::kYes)
       lines.push_back(
           {fmt::format("      its values were not kept ({})", reason_not_kept(source.kept)), true});
-    const size_t shown = std::min(source.kernels.size(), kMostKernels);
-    for (const KernelUse& use : std::span(source.kernels).last(shown))
+    std::vector<KernelUse> kernels = source.kernels;
+    if (kernels.size() > 1)
+      std::erase_if(kernels, [](const KernelUse& use) { return use.last->kind == LaunchKind::kModuleLoad; });
+    const size_t shown = std::min(kernels.size(), kMostKernels);
+    for (const KernelUse& use : std::span(kernels).last(shown))
       lines.push_back({"      - " + kernel_text(use)});
-    if (shown < source.kernels.size())
-      lines.push_back({fmt::format("      - and {}", counted(source.kernels.size() - shown, "more kernel"))});
+    if (shown < kernels.size())
+      lines.push_back({fmt::format("      - and {}", counted(kernels.size() - shown, "more kernel"))});
   }
   return lines;
 }
@@ -180,14 +185,17 @@ void add_suspects(Finding& finding, const Process& process, uint64_t last) {
         finding.help.begin(),
         "run once without CUDA graphs, which torch.compile uses in its reduce-overhead mode.");
   finding.evidence.emplace_back("suspects", sources_value(process, sources));
+  uint64_t count = 0;
+  for (const LaunchSource& source : sources) {
+    for (const KernelUse& use : source.kernels) count += use.count;
+  }
   finding.lines.emplace_back();
   if (suspects.empty()) {
     finding.lines.push_back({"  No launch was observed since the last good synchronize."});
   } else {
-    finding.lines.push_back(
-        {fmt::format("  suspects, none proved: the {} since the last good synchronize",
-                     suspects.size() == 1 ? "one launch" : counted(suspects.size(), "launch", "launches")),
-         true});
+    finding.lines.push_back({fmt::format("  suspects, none proved: the {} since the last good synchronize",
+                                         count == 1 ? "one launch" : counted(count, "launch", "launches")),
+                             true});
     append(finding.lines, source_lines(process, sources, kMostShown));
     if (suspects.front() == &process.launches.front() && process.launches.size() == Journal::kLaunches)
       finding.lines.push_back({"  Earlier ones have been overwritten."});

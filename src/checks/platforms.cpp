@@ -120,12 +120,18 @@ void add_platforms(Finding& finding, const Job& job, const Process& process, con
         fmt::format("the driver is older than CUDA {}. Update it, or install builds for CUDA {}.",
                     cuda_version(platform.runtime_version), cuda_version(platform.driver_version)));
   }
-  if (finding.help.empty()) {
+  if (finding.help.empty() && error != nullptr && error->source == ErrorSource::kNccl) {
+    finding.help = {
+        "NCCL could not load its code. Install an NCCL for this GPU and CUDA version, and check that "
+        "LD_LIBRARY_PATH does not bring in another than the one that PyTorch came with."};
+  } else if (finding.help.empty()) {
     finding.help = {
         fmt::format("no library above is known to lack this GPU. Rebuild the one that made the call, and any "
                     "extension, with TORCH_CUDA_ARCH_LIST={}.",
                     capability_text(platform.capability))};
   }
+  if (!others.empty())
+    finding.help.emplace_back("the ranks do not all have the same GPU and versions: compare their nodes.");
 }
 
 }  // namespace guard

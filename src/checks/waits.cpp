@@ -123,8 +123,7 @@ Wait make_device_wait(const Roster& roster, const Process& process, const Thread
   if (wait.call == nullptr) return wait;
   wait.view = roster.group(process, wait.call->group);
   if (wait.call->short_deadline != 0) wait.slot.short_deadline = 1;
-  // NCCL may be slow to return for reasons of its own.
-  if (slot.kind == WaitKind::kEnqueue) wait.need.is_unproven = true;
+
   return wait;
 }
 

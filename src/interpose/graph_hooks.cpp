@@ -70,6 +70,8 @@ int graph_is_launched(const Real<void*, void*>& real, void* graph, void* stream)
 
 GUARD_VENDOR_HOOK(kRuntime, cudaStreamBeginCapture, capture_begins<void*, int>);
 GUARD_VENDOR_HOOK(kRuntime, cudaStreamBeginCapture_ptsz, capture_begins<void*, int>);
+GUARD_VENDOR_HOOK(kRuntime, cudaStreamBeginCaptureToGraph,
+                  capture_begins<void*, void*, void*, void*, size_t, int>);
 GUARD_STREAM_HOOKS(kRuntime, cudaStreamEndCapture, capture_ends);
 GUARD_VENDOR_HOOK(kRuntime, cudaGraphInstantiate, graph_is_made<uint64_t>);
 GUARD_VENDOR_HOOK(kRuntime, cudaGraphInstantiateWithFlags, graph_is_made<uint64_t>);

@@ -59,7 +59,10 @@ template <class... Parameters>
   const int result = run_launch([&] { return real(arguments...); });
   launching_runtime = result == 0 ? real.address() : nullptr;
   StackId site = 0;
-  shielded([&] { site = count_launch_site(kernel, name_kernel); });
+  // After any other failure the handle may be garbage, which the driver would crash on.
+  const bool is_real =
+      result == 0 || is_sticky_error(result) || (is_load_error(result) && result != cuda::kInvalidFunction);
+  shielded([&] { site = count_launch_site(is_real ? kernel : nullptr, name_kernel); });
   const bool captured = is_captured(stream);
   Launch launch = kernel_launch(grid, block, stream, captured);
   launch.error = static_cast<uint16_t>(result);

@@ -10,6 +10,7 @@ namespace guard::cuda {
 // The runtime and the driver share these numbers.
 constexpr int kOutOfMemory = 2;
 constexpr int kUnloading = 4;
+constexpr int kInvalidFunction = 98;
 constexpr int kNotFound = 500;
 constexpr int kNotReady = 600;
 constexpr int kNotSupported = 801;
