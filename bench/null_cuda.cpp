@@ -46,7 +46,7 @@ int cuMemcpyDtoHAsync_v2(void*, const void*, size_t, void*) {
 
 int64_t copies_made() { return copies; }
 
-// One operation of PyTorch's launches a few different kernels, and `checked` asks for the error as it does.
+// With `checked`, it asks for the error after each launch, as PyTorch does.
 double nanoseconds_per_launch(int calls, bool checked) {
   static const char kKernels[4] = {};
   const auto start = std::chrono::steady_clock::now();

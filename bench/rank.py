@@ -68,12 +68,6 @@ def timed_batches(batches: int, calls: int, call: Callable[[], object], rest: Ca
     return summarise([at_depth(PYTHON_DEPTH - 6, batch) for _ in range(batches)])
 
 
-def cuda_add() -> float:
-    """Nanoseconds for the smallest operation that launches a kernel."""
-    tensor = torch.ones(2).cuda()
-    return timed_batches(3000, 100, lambda: tensor.add_(tensor), lambda: None)
-
-
 def cuda_index() -> float:
     """Nanoseconds for the smallest index_select, with a driver that does no work for the copy."""
     batches, calls = 3000, 100

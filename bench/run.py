@@ -43,18 +43,22 @@ def run_ranks(directory: str, preload: list[str], *arguments: str, **variables: 
             rank.kill()
 
 
-def added(preload: list[str], *arguments: str, **variables: str) -> float:
+def added(preload: list[str], *arguments: str, runs: int = 1, **variables: str) -> float:
+    """One process can be slower than the next for all its life, so of several runs the fastest counts."""
+    guarded, plain = [], []
     with tempfile.TemporaryDirectory() as directory:
-        guarded = run_ranks(directory, [LIBRARY, *preload], *arguments, **variables)
-        return guarded - run_ranks(directory, preload, *arguments, **variables)
+        for _ in range(runs):
+            guarded.append(run_ranks(directory, [LIBRARY, *preload], *arguments, **variables))
+            plain.append(run_ranks(directory, preload, *arguments, **variables))
+    return min(guarded) - min(plain)
 
 
 def added_over_null_cuda(*arguments: str) -> float:
-    return added([NULL_CUDA], *arguments, BACKEND="", GUARD_CUPTI="off", PERCENTILE="5", **STANDINS)
+    return added([NULL_CUDA], *arguments, runs=3, BACKEND="", GUARD_CUPTI="off", PERCENTILE="5", **STANDINS)
 
 
 def added_over_nccl(name: str, **variables: str) -> float:
-    return added([], name, BACKEND="nccl", **variables, **STANDINS)
+    return added([], name, runs=1, BACKEND="nccl", **variables, **STANDINS)
 
 
 def start_up_ms() -> float:
@@ -95,10 +99,9 @@ BENCHMARKS: dict[str, list[tuple[str, Callable[[], float], str, float | None]]] 
         ("time to report a deadlock", lambda: seconds_to_report("deadlock"), "s", 5),
         ("time to report a lost rank", lambda: seconds_to_report("rank-lost"), "s", 5),
     ],
-    "launch": [("launch without CUPTI, 5th percentile", lambda: added_over_null_cuda("launch", "0"), "ns", 50)],
-    "cuda-add": [
-        ("launch and cudaGetLastError, 5th percentile", lambda: added_over_null_cuda("launch", "1"), "ns", None),
-        ("CUDA add_ from Python, 5th percentile", lambda: added_over_null_cuda("cuda_add"), "ns", None),
+    "launch": [
+        ("launch without CUPTI, 5th percentile", lambda: added_over_null_cuda("launch", "0"), "ns", 50),
+        ("the same with cudaGetLastError", lambda: added_over_null_cuda("launch", "1"), "ns", None),
     ],
     "cuda-index": [("CUDA index_select, 5th percentile", lambda: added_over_null_cuda("cuda_index"), "ns", 2000)],
     "nccl": [
@@ -113,7 +116,7 @@ BENCHMARKS: dict[str, list[tuple[str, Callable[[], float], str, float | None]]] 
         ("resident memory after 12,000 NCCL steps", lambda: added_over_nccl("cuda_memory", STEPS="12000"), "MiB", 8)
     ],
 }
-OVER_STANDINS = ("launch", "cuda-add", "cuda-index", "nccl", "cuda-memory")
+OVER_STANDINS = ("launch", "cuda-index", "nccl", "cuda-memory")
 
 
 def main(names: list[str]) -> int:

@@ -81,7 +81,10 @@ def probe_facts(results, deadline, options):
         if found := re.search(r"^VERDICT (.*)$", ended.output, re.M):
             verdict, seen = json.loads(found[1])
         else:
-            verdict, seen = "probe failed", "it hung" if ended.status is None else f"it died with status {ended.status}"
+            verdict, seen = (
+                "probe failed",
+                f"no answer in {seconds:.0f} s" if ended.status is None else f"it died with status {ended.status}",
+            )
         results.keep(f"{name}: {facts[name]}\n    {verdict}: {seen}")
         if verdict in ("refuted", "probe failed"):
             results.keep(ended.output[-3000:])

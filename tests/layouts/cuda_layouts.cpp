@@ -16,6 +16,7 @@ namespace guard::cuda {
 
 static_assert(kOutOfMemory == cudaErrorMemoryAllocation && kOutOfMemory == CUDA_ERROR_OUT_OF_MEMORY);
 static_assert(kUnloading == cudaErrorCudartUnloading && kUnloading == CUDA_ERROR_DEINITIALIZED);
+static_assert(kInvalidFunction == cudaErrorInvalidDeviceFunction);
 static_assert(kNotFound == cudaErrorSymbolNotFound && kNotFound == CUDA_ERROR_NOT_FOUND);
 static_assert(kNotReady == cudaErrorNotReady && kNotReady == CUDA_ERROR_NOT_READY);
 static_assert(kNotSupported == cudaErrorNotSupported && kNotSupported == CUDA_ERROR_NOT_SUPPORTED);
