@@ -161,8 +161,11 @@ std::optional<Finding> check_deadlock(const Roster& roster, const std::vector<Wa
   Finding finding{.check = std::string(check::kDeadlock), .key = hash_of(check::kDeadlock)};
   std::vector<const Wait*> involved;
   for (const Wait& wait : waits) {
+    // A rank that has only just joined the wait is not part of the proof, but belongs in the picture.
+    const bool has_joined =
+        wait.slot.tid != 0 && wait.process->liveness == Liveness::kAlive && !can_be_met(wait.need, stuck);
+    if (has_joined || stuck.contains(wait.process)) involved.push_back(&wait);
     if (!stuck.contains(wait.process)) continue;
-    involved.push_back(&wait);
     finding.time = std::max(finding.time, wait.slot.since);
     finding.broken_groups.push_back(wait.group_key());
   }

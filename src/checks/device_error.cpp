@@ -33,10 +33,14 @@ std::optional<Failure> find_failure(const Process& process) {
   const DeviceError* error = process.device_error ? &*process.device_error : nullptr;
   if (error != nullptr && error->sticky != 0) return failure_of(*error);
   if (!has_failed(process) || (!process.platform && error == nullptr)) return std::nullopt;
-  const bool is_recent = error != nullptr && ended_at(process) - error->time < 5 * kSecond;
+  // PyTorch's watchdog sleeps for a minute between a failed call and its abort.
+  const Call* failed = fatal_call(process);
+  const bool broke_call = error != nullptr && error->source == ErrorSource::kNccl && failed != nullptr &&
+                          failed->backend == Backend::kNccl;
+  const bool is_recent = broke_call || (error != nullptr && ended_at(process) - error->time < 5 * kSecond);
   if (process.ending.exception_time == 0) {
     const bool gave_up = process.ending.kind == EndKind::kExit || got_signal(process, SIGABRT);
-    const bool went_on = error != nullptr && process.counters.launches > error->launches;
+    const bool went_on = !broke_call && error != nullptr && process.counters.launches > error->launches;
     return is_recent && gave_up && !went_on ? std::optional(failure_of(*error)) : std::nullopt;
   }
   const std::string exception = shared::text(process.ending.exception);

@@ -32,6 +32,7 @@ std::string versions_text(const Platform& platform) {
 }
 
 std::string gpu_text(const Platform& platform) {
+  if (platform.capability <= 0) return "not observed";
   return fmt::format("{}, compute capability {}", shared::text(platform.gpu),
                      capability_text(platform.capability));
 }
@@ -128,7 +129,7 @@ void add_platforms(Finding& finding, const Job& job, const Process& process, con
     finding.help = {
         fmt::format("no library above is known to lack this GPU. Rebuild the one that made the call, and any "
                     "extension, with TORCH_CUDA_ARCH_LIST={}.",
-                    capability_text(platform.capability))};
+                    platform.capability > 0 ? capability_text(platform.capability) : "<its capability>")};
   }
   if (!others.empty())
     finding.help.emplace_back("the ranks do not all have the same GPU and versions: compare their nodes.");

@@ -131,9 +131,10 @@ Finding describe(const Chain& chain, const Wait& first, Nanos now, const char* v
   std::string awaited =
       first.need.is_met() ? "in a call that every rank has entered" : "for " + first.awaited_text();
   if (!finding.culprits.empty()) awaited = "for " + ranks_text(finding.culprits);
-  const bool is_cycle =
-      waiters.size() > 1 && !finding.culprits.empty() &&
-      std::ranges::all_of(finding.culprits, [&](int rank) { return std::ranges::count(waiters, rank) != 0; });
+  const std::vector<int> needed = finding.culprits.empty() ? first.need.ranks() : finding.culprits;
+  const bool is_cycle = waiters.size() > 1 && !needed.empty() && std::ranges::all_of(needed, [&](int rank) {
+                          return std::ranges::count(waiters, rank) != 0;
+                        });
   if (is_cycle) awaited = "for each other";
   finding.summary =
       fmt::format("{} {} {} {}", ranks_text(waiters), verb, duration_text(now - first.since()), awaited);

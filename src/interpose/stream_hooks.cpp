@@ -125,7 +125,9 @@ int copy_now(const Real<void*, const void*, size_t, int>& real, void* to, const 
 
 int allocate(const Real<void**, size_t>& real, void** address, size_t bytes) {
   prepare_gpu();
-  return checked(real, real(address, bytes));
+  const int result = checked(real, real(address, bytes));
+  if (result == 0 && has_torch() && uses_gpu()) driver::remember_context();
+  return result;
 }
 
 // It waits for the whole device.

@@ -75,7 +75,7 @@ void note_cuda_error(int code, const char* call, const void* caller) {
     DeviceError error{.code = code, .source = ErrorSource::kCuda, .sticky = is_sticky_error(code)};
     if (is_load_error(code)) {
       describe_caller(error, caller);
-      note_architectures();
+      note_architectures(caller != nullptr);
     }
     publish_error(error, call);
     if (error.sticky != 0) report_dead_gpu();
@@ -91,16 +91,21 @@ void note_nccl_error(int code, const char* call, const char* text) {
     if (own_journal().device_error.sticky != 0) return;
     DeviceError error{.code = code, .source = ErrorSource::kNccl};
     shared::set_text(error.text, text != nullptr ? text : "");
-    if (is_load_error(cause)) note_architectures();
+    if (is_load_error(cause)) note_architectures(true);
     publish_error(error, call);
   });
 }
 
 void look_for_unseen_error(std::string_view exception) {
   if (!uses_gpu() || shared::load(own_journal().device_error.sticky) != 0) return;
-  if (is_load_error(cuda_error_in(exception))) note_architectures();
+  if (is_load_error(cuda_error_in(exception))) note_architectures(true);
   mark_cleared_launches();
-  blame_kept_argument();
+  if (exception.empty() || is_gpu_exception(exception)) return blame_kept_argument();
+  // Some operations fetch their arguments and raise by themselves.
+  Scan fault = find_kept_fault();
+  if (!fault || own_journal().nodes[fault->stack].parent != own_journal().ending.exception_stack) return;
+  fault->found_by = FoundBy::kException;
+  record_fault(*fault, shared::text(fault->op));
 }
 
 }  // namespace guard

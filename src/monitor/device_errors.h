@@ -1,5 +1,5 @@
 // Errors from CUDA and NCCL. One that leaves the GPU unusable is reported at first sight. The program may
-// handle any other, so that is only recorded. Nothing here makes a CUDA call.
+// handle any other, so that is only recorded.  A dead GPU is reported without a CUDA call.
 #pragma once
 
 #include <string_view>

@@ -60,10 +60,12 @@ void note_nccl_library(const void* function) {
   });
 }
 
-void note_architectures() {
+void note_architectures(bool may_ask_driver) {
   static constinit std::atomic<bool> done = false;
-  if (done.exchange(true)) return;
-  update_platform([](Platform& platform) {
+  if (done.exchange(true) && own_journal().platform.capability != 0) return;
+  update_platform([&](Platform& platform) {
+    // A first launch that fails is what initialises the driver. Inside a CUPTI callback, no call is allowed.
+    if (platform.capability == 0 && may_ask_driver) describe_gpu(platform);
     if (const auto torch = library_named("libtorch_cuda.so"))
       shared::set_text(platform.torch_architectures, read_architectures(torch->path));
     shared::set_text(platform.nccl_architectures, read_architectures(shared::text(platform.nccl_path)));

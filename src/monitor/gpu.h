@@ -20,6 +20,6 @@ extern constinit thread_local int current_device;
 void note_nccl_library(const void* function);
 
 // Reads what PyTorch and NCCL were compiled for, once.
-void note_architectures();
+void note_architectures(bool may_ask_driver);
 
 }  // namespace guard

@@ -136,11 +136,6 @@ class IndexRing {
 constinit std::atomic<IndexRing*> index_ring = nullptr;
 constinit std::atomic<bool> ring_was_tried = false;
 
-Kept check_stream(const KernelCall& call) {
-  if (driver::context_device() != call.device) return Kept::kUnable;
-  return driver::capture_of(call.stream) ? Kept::kCapturing : Kept::kYes;
-}
-
 // An index on the CPU goes to the GPU inside PyTorch.
 int fetch(void* to, const Argument& argument, const driver::Rows& rows, void* stream) {
   if (argument.data.gpu != kHost) return driver::copy_to_host(to, rows, stream);
@@ -169,7 +164,9 @@ Kept keep_argument(const KernelCall& call, const Argument& argument) {
   if (!state().options.keep_indices) return Kept::kSwitchedOff;
   const auto packing = pack(argument.data);
   if (!packing || packing->bytes() > kMostForCall) return Kept::kTooLarge;
-  if (const Kept usable = check_stream(call); usable != Kept::kYes) return usable;
+  const driver::ContextLoan context(call.device);
+  if (!context) return Kept::kUnable;
+  if (driver::capture_of(call.stream)) return Kept::kCapturing;
   prepare_index_ring();
   IndexRing* ring = index_ring;
   if (ring == nullptr) return Kept::kUnable;
@@ -214,7 +211,9 @@ void close_kept_arguments(const KernelCall& call) {
 std::optional<Scan> scan_now(const KernelCall& call, const Argument& argument) {
   if (argument.data.gpu == kHost) return scan(argument.demand, argument.data);
   const auto packing = pack(argument.data);
-  if (!packing || packing->bytes() > kMostScannedNow || check_stream(call) != Kept::kYes) return std::nullopt;
+  const driver::ContextLoan context(call.device);
+  if (!packing || packing->bytes() > kMostScannedNow || !context || driver::capture_of(call.stream))
+    return std::nullopt;
   std::vector<char> copy(packing->bytes());
   const Frontier frontier = stream_frontier(stream_key(call.stream));
   const DeviceWait wait(frontier);
@@ -246,6 +245,7 @@ Scan find_kept_fault() {
 void drop_index_ring() {
   index_ring = nullptr;
   ring_was_tried = false;
+  driver::forget_contexts();
 }
 
 }  // namespace guard

@@ -1,5 +1,6 @@
 #include "process/driver.h"
 
+#include <algorithm>
 #include "process/symbols.h"
 
 namespace guard::driver {
@@ -35,6 +36,10 @@ class Function {
 constinit Function<int*> get_version("cuDriverGetVersion");
 constinit Function<int*, int, int> get_attribute("cuDeviceGetAttribute");
 constinit Function<char*, int, int> get_name("cuDeviceGetName");
+constinit std::array<std::atomic<void*>, 64> known_contexts{};
+
+constinit Function<void**> get_context("cuCtxGetCurrent");
+constinit Function<void*> set_context("cuCtxSetCurrent");
 constinit Function<int*> get_context_device("cuCtxGetDevice");
 constinit Function<void*, int*, uint64_t*, void*, void*, void*> get_capture("cuStreamGetCaptureInfo_v2");
 constinit Function<void*, unsigned*> get_stream_flags("cuStreamGetFlags");
@@ -83,6 +88,28 @@ std::optional<int> context_device() {
   int device = 0;
   return get_context_device(&device) == 0 ? std::optional(device) : std::nullopt;
 }
+
+ContextLoan::ContextLoan(int device) {
+  const auto current = context_device();
+  void* context = current || static_cast<size_t>(device) >= known_contexts.size()
+                      ? nullptr
+                      : known_contexts[device].load();
+  borrowed_ = context != nullptr && set_context(context) == 0;
+  fits_ = borrowed_ || current == device;
+}
+
+ContextLoan::~ContextLoan() {
+  if (borrowed_) set_context(nullptr);
+}
+
+void remember_context() {
+  const auto device = context_device();
+  void* context = nullptr;
+  if (device && static_cast<size_t>(*device) < known_contexts.size() && get_context(&context) == 0)
+    known_contexts[*device] = context;
+}
+
+void forget_contexts() { std::ranges::fill(known_contexts, nullptr); }
 
 std::optional<uint64_t> capture_of(void* stream) {
   constexpr int kBehindCapture = 906;

@@ -21,6 +21,26 @@ void describe(int device, Platform& platform);
 
 std::optional<int> context_device();
 
+// Gives the thread a context of `device` for a while, if it has none. The runtime binds one only at the
+// thread's first launch, so the one that another thread was last seen to use is borrowed.
+class ContextLoan {
+ public:
+  explicit ContextLoan(int device);
+  ~ContextLoan();
+  ContextLoan(const ContextLoan&) = delete;
+  ContextLoan& operator=(const ContextLoan&) = delete;
+
+  // Whether the thread's context is one of that device.
+  explicit operator bool() const { return fits_; }
+
+ private:
+  bool fits_ = false;
+  bool borrowed_ = false;
+};
+
+void remember_context();
+void forget_contexts();
+
 // The id of the capture that a stream is in. A stream that cannot be used just now counts as captured.
 std::optional<uint64_t> capture_of(void* stream);
 
