@@ -90,7 +90,8 @@ const GroupView* remade_world(const Roster& roster, const Process& process, cons
 Need need_of_joining(const Roster& roster, const Process& process, const GroupView* view) {
   Need need;
   const size_t vacant = view == nullptr ? 1 : std::ranges::count(view->members, nullptr, &Member::process);
-  if (process.identity.role != Role::kRank || vacant == 0) return {.unobserved = std::vector(vacant, -1)};
+  if (process.identity.role != Role::kRank || vacant == 0 || (view != nullptr && view->record->is_apart != 0))
+    return {.unobserved = std::vector(vacant, -1)};
   const GroupView* world = remade_world(roster, process, view);
   if (world != nullptr && world == view) return need_of_rejoining(roster.job(), *world);
   auto ranks = current_ranks(roster.job());

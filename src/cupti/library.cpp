@@ -8,10 +8,9 @@
 namespace guard::cupti {
 namespace {
 
-// PyTorch without a shared CUPTI has one built in, whose calls no hook sees, so a second would lock it out.
 std::optional<LoadedLibrary> load_beside_runtime() {
   const auto runtime = library_named("libcudart.so.");
-  if (!runtime || library_named("libtorch_cpu.so")) return std::nullopt;
+  if (!runtime) return std::nullopt;
   const std::string name =
       fmt::format("libcupti.so.{}", runtime->file_name().substr(sizeof "libcudart.so", 2));
   const std::string folder = runtime->path.substr(0, runtime->path.size() - runtime->file_name().size());
@@ -25,11 +24,20 @@ std::optional<LoadedLibrary> load_beside_runtime() {
   return library_named("libcupti");
 }
 
+// PyTorch without a shared CUPTI has one built in, whose calls no hook sees, so any other would lock it out.
+std::optional<LoadedLibrary> choose_copy() {
+  if (const auto torch = library_named("libtorch_cpu.so")) {
+    auto its_own = library_at(find_in_library(torch->path, "cuptiSubscribe"));
+    return its_own && its_own->file_name().starts_with("libcupti") ? its_own : std::nullopt;
+  }
+  const auto loaded = library_named("libcupti");
+  return loaded ? loaded : load_beside_runtime();
+}
+
 }  // namespace
 
 std::optional<Library> find_library() {
-  auto loaded = library_named("libcupti");
-  if (!loaded) loaded = load_beside_runtime();
+  const auto loaded = choose_copy();
   if (!loaded) return std::nullopt;
   Library library{loaded->path};
   const auto bind = [&]<class Function>(Function*& function, const char* name) {

@@ -9,6 +9,7 @@
 #include "monitor/faults.h"
 #include "monitor/state.h"
 #include "monitor/works.h"
+#include "process/per_thread.h"
 #include "process/python_stack.h"
 
 namespace guard {
@@ -39,7 +40,7 @@ std::span<const int64_t> read_exchange(const void* backend, const Tensor& output
                                        const std::vector<int64_t>& input_splits) {
   const LiveGroup* group = is_awake() ? find_group(backend) : nullptr;
   if (group == nullptr) return {};
-  thread_local std::vector<int64_t> elements;
+  auto& elements = per_thread<std::vector<int64_t>, Collective>();
   elements.clear();
   const TensorInfo sent = describe(input);
   const TensorInfo received = describe(output);
@@ -56,7 +57,7 @@ std::span<const int64_t> read_exchange(const void* backend, const Tensors& outpu
   const LiveGroup* group = is_awake() ? find_group(backend) : nullptr;
   if (group == nullptr || std::ssize(inputs) != group->record->size || outputs.size() != inputs.size())
     return {};
-  thread_local std::vector<int64_t> elements;
+  auto& elements = per_thread<std::vector<int64_t>, Collective>();
   elements.clear();
   shielded([&] {
     const uint8_t dtype = describe(inputs.front()).dtype;

@@ -18,6 +18,7 @@ void list_subscripts(Demands& demands, const Tensor& indexed, const void* list) 
 
   for (const torch_layout::IValue& entry : entries) {
     const Tensor index{entry.tag == torch_layout::kTensorTag ? entry.payload : nullptr};
+    if (is_defined(index) && !is_plain(index)) return;
     if (const TensorInfo info = describe(index);
         info.present != 0 && (info.dtype == kBool || info.dtype == kUint8)) {
       dim += info.dims;

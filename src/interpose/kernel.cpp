@@ -15,7 +15,7 @@ constinit thread_local bool in_kernel = false;
 // The tensor that `subject` is a flat view of.
 TensorInfo unflatten(const Tensor& subject, const TensorInfo& described) {
   const Tensor* base = described.dims == 1 ? base_of(subject) : nullptr;
-  if (base == nullptr) return {};
+  if (base == nullptr || !is_plain(*base)) return {};
   const TensorInfo whole = describe(*base);
   const bool is_whole = whole.dims > 1 && whole.numel == described.numel;
   return is_whole && is_contiguous(subject) && is_contiguous(*base) ? whole : TensorInfo{};
@@ -75,12 +75,14 @@ KernelScope::~KernelScope() {
 
 void KernelScope::add_context(Demand& demand) const {
   if (demand.role == FaultRole::kIndex) demand.role = role_;
-  if (open_operation == nullptr || open_operation->name != call_.name || open_operation->indices != nullptr)
+  if (open_operation == nullptr || open_operation->name != call_.name || open_operation->indices != nullptr ||
+      !is_plain(*open_operation->subject))
     return;
   const TensorInfo passed = describe(*open_operation->subject);
   if (passed.numel != demand.subject.numel) return;
   demand.subject = passed;
-  if (open_operation->other != nullptr) demand.other = describe(*open_operation->other);
+  if (open_operation->other != nullptr && is_plain(*open_operation->other))
+    demand.other = describe(*open_operation->other);
   if (const TensorInfo whole = unflatten(*open_operation->subject, passed);
       passed.dims != 1 || whole.present != 0)
     demand.unflattened = whole;

@@ -108,7 +108,8 @@ template <DefaultStream kDefault>
 int copy_async(const Real<void*, const void*, size_t, int, void*>& real, void* to, const void* from,
                size_t bytes, int direction, void* stream) {
   constexpr size_t kLarge = size_t{8} << 20;
-  if (direction == cuda::kDeviceToHost && bytes >= kLarge && uses_gpu())
+  const bool may_go_to_host = direction == cuda::kDeviceToHost || direction == cuda::kInferDirection;
+  if (may_go_to_host && bytes >= kLarge && uses_gpu())
     shielded([&] { note_large_copy(stream_key(meant_stream<kDefault>(stream)), bytes); });
   if (!has_queued_calls()) return checked(real, real(to, from, bytes, direction, stream));
   return checked(real, block_on(frontier_of<kDefault>(stream), real, to, from, bytes, direction, stream));

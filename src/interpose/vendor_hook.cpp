@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <unordered_map>
 
+#include "journal/hash.h"
 #include "process/cuda_layout.h"
+#include "process/per_thread.h"
 #include "process/symbols.h"
 
 extern "C"
@@ -73,12 +76,22 @@ int add_caller(const void* address, int stub) {
 }
 
 [[gnu::noinline]] void* find_original(VendorHook& hook, int stub, const void* caller, int index) {
+  // For callers that the table has no room for, or that are in no library.
+  auto& others = per_thread<std::unordered_map<uint64_t, void*>, Caller>();
+  const uint64_t place =
+      hash_of(reinterpret_cast<uintptr_t>(caller), reinterpret_cast<uintptr_t>(&hook), stub);
+  if (const auto found = others.find(place); found != others.end()) return found->second;
   if (index < 0) index = add_caller(caller, stub);
   void* address = bind_as_loader(hook.symbol, version_of(hook.vendor, stub), caller);
   // The address is kept, so its library must never be unloaded.
   if (const auto owner = library_at(address); owner && !owner->path.empty())
     dlopen(owner->path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-  if (index >= 0) hook.originals->by_caller[index] = address;
+  constexpr size_t kMostOthers = 8192;
+  if (index >= 0) {
+    hook.originals->by_caller[index] = address;
+  } else if (address != nullptr && others.size() < kMostOthers) {
+    others[place] = address;
+  }
   return address;
 }
 
@@ -111,6 +124,13 @@ void* VendorHook::original(int stub, const void* caller) {
 }
 
 void* VendorHook::stub_for(void* address) {
+  // Some functions had other parameters in CUDA 11.
+  if (const auto owner = vendor == Vendor::kRuntime ? library_at(address) : std::nullopt) {
+    const auto has_version = [&](int stub) {
+      return find_in_library(owner->path, symbol, version_of(vendor, stub)) == address;
+    };
+    if (!has_version(0) && !has_version(1)) return address;
+  }
   for (int copy = 0; copy < kCopies && address != nullptr; ++copy) {
     void* held = nullptr;
     if (originals->by_copy[copy].compare_exchange_strong(held, address) || held == address)

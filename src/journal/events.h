@@ -107,9 +107,10 @@ struct Group {
   StackId stack;
   uint8_t is_default;
   Backend backend;
-  uint8_t lane;     // tells apart the ranks of a process that drives several GPUs
-  uint8_t is_bare;  // a communicator that the program made without torch.distributed
-  std::array<char, 48> name;
+  uint8_t lane;      // tells apart the ranks of a process that drives several GPUs
+  uint8_t is_bare;   // a communicator that the program made without torch.distributed
+  uint8_t is_apart;  // its members may be from outside the job, as with an inference server
+  std::array<char, 47> name;
 };
 
 enum class WaitKind : uint8_t {

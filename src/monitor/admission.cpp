@@ -11,6 +11,7 @@
 #include "monitor/thread_slots.h"
 #include "monitor/verdict.h"
 #include "process/handled_exception.h"
+#include "process/per_thread.h"
 #include "process/python_stack.h"
 #include "process/recording.h"
 #include "process/tensor.h"
@@ -24,7 +25,7 @@ bool disagrees(const Journal& peer, int peer_rank, uint64_t entry, const Side& o
       channel_of(other, peer_rank) != channel_of(own.call, own.rank)) {
     return false;
   }
-  thread_local std::vector<int64_t> splits;
+  auto& splits = per_thread<std::vector<int64_t>, Side>();
   const bool has_splits = other.op == Op::kAllToAll && read_splits(peer, other, size, splits);
   return compare_calls(own, {other, peer_rank, has_splits ? splits : std::span<const int64_t>()}) !=
          Difference::kNone;

@@ -13,6 +13,7 @@
 #include "monitor/streams.h"
 #include "monitor/works.h"
 #include "process/memory.h"
+#include "process/per_thread.h"
 #include "process/symbols.h"
 
 namespace guard {
@@ -40,10 +41,7 @@ constinit thread_local ConnectScope* open_connect = nullptr;
 
 Registry& registry() { return made_once(own_registry); }
 
-std::vector<Plan>& own_plans() {
-  thread_local std::vector<Plan> plans;
-  return plans;
-}
+std::vector<Plan>& own_plans() { return per_thread<std::vector<Plan>>(); }
 
 uint64_t begin_set_up(LiveGroup& group, Op op, int peer) {
   const int rank = group.record->rank;

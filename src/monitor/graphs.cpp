@@ -4,6 +4,7 @@
 
 #include "monitor/admission.h"
 #include "monitor/state.h"
+#include "process/python_stack.h"
 
 namespace guard {
 namespace {
@@ -60,12 +61,22 @@ bool add_replay(NcclBatch& batch, const void* graph, void* stream) {
   const auto found = graphs().made.find(graph);
   if (found == graphs().made.end()) return false;
 
+  // A graph may hold hundreds of calls, and all are replayed from one place.
+  std::optional<Call> first_of_kind;
   for (const NcclCall& captured : *found->second) {
     const LiveGroup* group = find_group(captured.backend);
     if (group == nullptr || group->record->key != captured.call.group) continue;
     NcclCall replay = captured;
     replay.stream = stream;
-    note_caller(replay.call);
+    Call& call = replay.call;
+    if (first_of_kind && first_of_kind->op == call.op) {
+      call.stack = count_again(first_of_kind->stack);
+      call.backward_pass = first_of_kind->backward_pass;
+      call.passes_begun = first_of_kind->passes_begun;
+    } else {
+      note_caller(call);
+      first_of_kind = call;
+    }
     batch.add(std::move(replay));
   }
   return true;

@@ -26,6 +26,7 @@ struct GroupTable {
   std::atomic<size_t> used = 0;
   uint64_t worlds = 0;
   uint64_t bare_world = 0;
+  std::optional<uint64_t> world_address;
   std::map<uint64_t, uint64_t> times_made;  // in this world, for names that the program can use again
 };
 
@@ -93,11 +94,14 @@ LiveGroup* begin_group(const void* backend, Backend kind, const StorePath& store
   if (state().run.empty() || (identity.role != Role::kRank && identity.joined == 0)) return nullptr;
   // Under another backend's default group, this is the first sign that the rank has joined.
   shared::store(own_journal().identity.joined, 1);
-  Group record{.key = make_key(made_once(group_table), store, size, is_default),
+  GroupTable& table = made_once(group_table);
+  if (is_default) table.world_address = store.address;
+  Group record{.key = make_key(table, store, size, is_default),
                .size = size,
                .rank = rank,
                .is_default = is_default,
-               .backend = kind};
+               .backend = kind,
+               .is_apart = table.worlds != 0 && store.address != table.world_address};
   shared::set_text(record.name, store.group_name);
   return add_group(backend, record, timeout_ms);
 }
@@ -116,7 +120,7 @@ void begin_bare_group(const void* backend, Group record, std::optional<uint64_t>
   if (state().run.empty()) return;
   record.is_default = record.key == table.bare_world;
   record.backend = Backend::kNccl;
-  record.is_bare = 1;
+  record.is_bare = record.is_apart = 1;
   shared::set_text(record.name, fmt::format("{:04x}", record.key >> 48));
   add_group(backend, record, -1);
 }

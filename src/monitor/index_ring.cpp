@@ -119,9 +119,12 @@ class IndexRing {
   bool may_reuse_oldest() const {
     const KeptArgument& oldest = *kept.front();
     if (!oldest.has_landed()) return oldest.has_passed();
-    const KeptArgument* next = kept.size() > 1 ? kept[1] : nullptr;
-    const bool overtaken = next != nullptr && next->stream == oldest.stream &&
-                           next->call.operation != oldest.call.operation && next->has_landed();
+    constexpr size_t kLookAhead = 32;
+    const bool overtaken = std::any_of(
+        kept.begin(), kept.begin() + std::min(kept.size(), kLookAhead), [&](const KeptArgument* later) {
+          return later->stream == oldest.stream && later->call.operation != oldest.call.operation &&
+                 later->has_landed();
+        });
     return overtaken || oldest.has_passed() || !oldest.examine();
   }
 
@@ -135,6 +138,16 @@ class IndexRing {
 
 constinit std::atomic<IndexRing*> index_ring = nullptr;
 constinit std::atomic<bool> ring_was_tried = false;
+
+// The peers of an NCCL call may be waiting for something that this thread does next.
+bool drains_soon(void* stream) {
+  const Nanos deadline = now() + 200 * kMillisecond;
+  while (driver::query(stream) == cuda::kNotReady) {
+    if (now() > deadline) return false;
+    sleep_for(kMillisecond / 10);
+  }
+  return true;
+}
 
 // An index on the CPU goes to the GPU inside PyTorch.
 int fetch(void* to, const Argument& argument, const driver::Rows& rows, void* stream) {
@@ -216,6 +229,7 @@ std::optional<Scan> scan_now(const KernelCall& call, const Argument& argument) {
     return std::nullopt;
   std::vector<char> copy(packing->bytes());
   const Frontier frontier = stream_frontier(stream_key(call.stream));
+  if (depends_on_nccl(frontier) && !drains_soon(call.stream)) return std::nullopt;
   const DeviceWait wait(frontier);
   if (driver::copy_and_wait(copy.data(), packing->rows, call.stream) != 0) return std::nullopt;
   note_reached(frontier);

@@ -9,6 +9,7 @@
 #include "monitor/streams.h"
 #include "monitor/works.h"
 #include "process/driver.h"
+#include "process/per_thread.h"
 
 namespace guard {
 namespace {
@@ -42,12 +43,7 @@ void number(LiveGroup& group, NcclCall& entry) {
 
 }  // namespace
 
-// Never destroyed: a program may use NCCL from a destructor that runs after the thread's own.
-NcclBatch& NcclBatch::of_thread() {
-  static constinit thread_local NcclBatch* batch = nullptr;
-  if (batch == nullptr) batch = new NcclBatch;
-  return *batch;
-}
+NcclBatch& NcclBatch::of_thread() { return per_thread<NcclBatch>(); }
 
 // NCCL sorts the collectives of a group, so some programs work that list them in different orders.
 void NcclBatch::hash_grouped_calls() {
@@ -101,7 +97,7 @@ void NcclBatch::begin_launch() {
 }
 
 void NcclBatch::queue_on_streams() {
-  thread_local std::vector<uint64_t> serials;
+  auto& serials = per_thread<std::vector<uint64_t>, NcclBatch>();
   const int own_device = current_device;
   for (NcclCall& first : calls_) {
     if (first.call.state != CallState::kPending) continue;

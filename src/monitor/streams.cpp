@@ -3,6 +3,7 @@
 #include <deque>
 #include <mutex>
 #include <unordered_map>
+#include <vector>
 
 #include "journal/system.h"
 #include "monitor/launches.h"
@@ -40,7 +41,7 @@ class Streams {
   std::unordered_map<const void*, Frontier> events;
   std::unordered_map<int, uint64_t> device_done;
   std::atomic<size_t> queued = 0;
-  LargeCopy copy;
+  std::vector<LargeCopy> copies;  // the latest on each stream
 
   Stream* find(uint64_t key) {
     const auto found = all.find(key);
@@ -56,6 +57,10 @@ class Streams {
   bool is_done(uint64_t key, int device, uint64_t tick) {
     const Stream* stream = find(key);
     return device_done[device] >= tick || (stream != nullptr && stream->done >= tick);
+  }
+
+  bool is_over(const LargeCopy& copy) {
+    return rough_now() > copy.over_by || is_done(copy.stream, copy.device, copy.tick);
   }
 
   // The last call on a stream up to `tick`, or zero.
@@ -121,6 +126,17 @@ bool belongs_to(uint64_t serial, uint64_t group, uint8_t lane) {
 template <size_t kSize>
 void add_serial(std::array<uint64_t, kSize>& serials, uint64_t serial) {
   if (const auto vacant = std::ranges::find(serials, 0U); vacant != serials.end()) *vacant = serial;
+}
+
+// The last on each stream.
+std::array<uint64_t, 4> calls_before(const Frontier& frontier) {
+  std::array<uint64_t, 4> serials{};
+  if (!has_queued_calls()) return serials;
+  const std::lock_guard lock(streams().mutex);
+  streams().visit(frontier, [&](const Stream& stream, uint64_t tick) {
+    add_serial(serials, Streams::last_call(&stream, tick));
+  });
+  return serials;
 }
 
 void begin_device_wait(std::optional<WaitScope>& wait, const std::array<uint64_t, 4>& serials,
@@ -257,6 +273,8 @@ bool has_queued_calls() {
   return table != nullptr && table->queued != 0;
 }
 
+bool depends_on_nccl(const Frontier& frontier) { return calls_before(frontier)[0] != 0; }
+
 void abandon_calls(uint64_t group, uint8_t lane) {
   Streams& table = streams();
   const std::lock_guard lock(table.mutex);
@@ -286,29 +304,24 @@ void note_large_copy(uint64_t stream, size_t bytes) {
   constexpr Nanos kToStart = 250 * kMillisecond;
   Streams& table = streams();
   const std::lock_guard lock(table.mutex);
-  const Nanos start = std::max(table.copy.over_by, rough_now() + kToStart);
-  table.copy = {stream, current_device, take_tick(), start + static_cast<Nanos>(bytes / kBytesPerNanosecond)};
+  std::erase_if(table.copies, [&](const LargeCopy& copy) { return table.is_over(copy); });
+  Nanos start = rough_now() + kToStart;
+  for (const LargeCopy& copy : table.copies) start = std::max(start, copy.over_by);
+  std::erase_if(table.copies, [&](const LargeCopy& copy) { return copy.stream == stream; });
+  table.copies.push_back(
+      {stream, current_device, take_tick(), start + static_cast<Nanos>(bytes / kBytesPerNanosecond)});
 }
 
 bool is_large_copy_pending(uint64_t other_than) {
   Streams& table = streams();
   const std::lock_guard lock(table.mutex);
-  LargeCopy& copy = table.copy;
-  if (copy.tick == 0) return false;
-  if (rough_now() > copy.over_by || table.is_done(copy.stream, copy.device, copy.tick)) copy = {};
-  return copy.tick != 0 && copy.stream != other_than;
+  std::erase_if(table.copies, [&](const LargeCopy& copy) { return table.is_over(copy); });
+  return std::ranges::any_of(table.copies, [&](const LargeCopy& copy) { return copy.stream != other_than; });
 }
 
 DeviceWait::DeviceWait(const Frontier& frontier, bool short_deadline) {
   if (shared::load(own_journal().vitals.heartbeat) == 0) return;
-  std::array<uint64_t, 4> serials{};
-  if (has_queued_calls()) {
-    const std::lock_guard lock(streams().mutex);
-    streams().visit(frontier, [&](const Stream& stream, uint64_t tick) {
-      add_serial(serials, Streams::last_call(&stream, tick));
-    });
-  }
-  begin_device_wait(wait_, serials, short_deadline);
+  begin_device_wait(wait_, calls_before(frontier), short_deadline);
 }
 
 DeviceWait::DeviceWait(const Group& group) {

@@ -44,6 +44,7 @@ bool is_done(uint64_t stream, int device, uint64_t tick);
 void queue_calls(uint64_t stream, int device, bool blocking, std::span<const uint64_t> serials,
                  uint64_t tick);
 bool has_queued_calls();
+bool depends_on_nccl(const Frontier& frontier);
 
 // For calls that will never be seen to end. `group` may be zero for all.
 void abandon_calls(uint64_t group, uint8_t lane);

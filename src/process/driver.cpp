@@ -52,6 +52,7 @@ constinit Function<void*, const void*, size_t, void*> copy_bytes("cuMemcpyDtoHAs
 constinit Function<const cuda::Copy2d*, void*> copy_rows("cuMemcpy2DAsync_v2");
 constinit Function<void*, void*, uint32_t, unsigned> write_value("cuStreamWriteValue32_v2");
 constinit Function<void*, uint32_t, size_t, void*> fill_words("cuMemsetD32Async");
+constinit Function<void*> query_stream("cuStreamQuery");
 constinit Function<void*> synchronize_stream("cuStreamSynchronize");
 
 // While any thread captures a graph, a call such as these in another thread would spoil the capture.
@@ -155,6 +156,10 @@ int write_stamp(void* device_address, uint32_t value, void* stream) {
     has_stream_writes = false;
   }
   return fill_words(device_address, value, 1, stream);
+}
+
+int query(void* stream) {
+  return despite_captures([&] { return query_stream(stream); });
 }
 
 int copy_and_wait(void* to, const Rows& from, void* stream) {

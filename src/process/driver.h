@@ -64,6 +64,7 @@ struct Rows {
 // Each of these returns CUDA's error, or zero.
 int copy_to_host(void* to, const Rows& from, void* stream);
 int write_stamp(void* device_address, uint32_t value, void* stream);
+int query(void* stream);
 int copy_and_wait(void* to, const Rows& from, void* stream);  // `to` need not be pinned
 
 }  // namespace guard::driver

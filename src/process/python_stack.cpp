@@ -156,11 +156,7 @@ template <class Add>
   uint64_t entry = 0;
   while (way < kWays && (((entry = bucket[way].load(std::memory_order_acquire)) ^ hash) & ~kIdMask) != 0)
     ++way;
-  const auto id = static_cast<StackId>(way < kWays ? entry & kIdMask : cache_site(hash, bucket, add));
-  // Not an atomic addition, which is slow: two threads at one stack in the same instant may count as one.
-  uint64_t& count = own_journal().nodes[id].count;
-  if (id != 0) shared::store(count, shared::load(count) + 1);
-  return id;
+  return count_again(static_cast<StackId>(way < kWays ? entry & kIdMask : cache_site(hash, bucket, add)));
 }
 
 StackId record_stack(Memory memory, uintptr_t state, StackId outer = 0) {
@@ -183,6 +179,13 @@ uintptr_t own_thread_state() {
 }
 
 bool has_python_frames() { return !RawStack(Memory::trusted(), own_thread_state()).frames().empty(); }
+
+// Not an atomic addition, which is slow: two threads at one stack in the same instant may count as one.
+StackId count_again(StackId site) {
+  uint64_t& count = own_journal().nodes[site].count;
+  if (site != 0) shared::store(count, shared::load(count) + 1);
+  return site;
+}
 
 StackId count_site(const char* site, Importance importance) {
   const uintptr_t state = own_thread_state();

@@ -28,6 +28,8 @@ enum class Importance {
 // constant: its address is part of the cache key. A stack seen before costs no lock and no allocation.
 StackId count_site(const char* site, Importance importance = Importance::kEssential);
 
+StackId count_again(StackId site);
+
 // The same for a launch, which has time for only the innermost frames. `name` is asked once for each place.
 using SiteNamer = std::string(const void* key);
 StackId count_launch_site(const void* key, SiteNamer* name);

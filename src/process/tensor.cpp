@@ -24,8 +24,7 @@ constinit Import<char> undefined_tensor("_ZN3c1019UndefinedTensorImpl10_singleto
 constinit Import<bool(const Tensor*)> is_view("_ZNK2at10TensorBase7is_viewEv");
 constinit Import<const Tensor*(const Tensor*)> view_base("_ZNK2at10TensorBase5_baseEv");
 constinit Import<bool(const Tensor*)> has_python_dispatch("_ZN2at4impl19tensor_has_dispatchERKNS_6TensorE");
-constinit Import<void*(const Tensor*)> gradient_wrapper(
-    "_ZN2at9functorch21maybeGetTensorWrapperERKNS_6TensorE");
+constinit Import<void*> plain_table("_ZTVN3c1010TensorImplE");
 constinit Import<void(const char*, const char*, uint32_t, const char*)> check_fail(
     "_ZN3c106detail14torchCheckFailEPKcS2_jS2_");
 
@@ -48,6 +47,13 @@ bool can_read_tensors() {
 
 bool is_defined(const Tensor& tensor) {
   return tensor.implementation != nullptr && tensor.implementation != undefined_tensor.get();
+}
+
+// An object points two words into its class's virtual table.
+bool is_plain(const Tensor& tensor) {
+  return is_defined(tensor) && plain_table &&
+         *static_cast<void***>(tensor.implementation) == plain_table.get() + 2 &&
+         !(has_python_dispatch && has_python_dispatch(&tensor));
 }
 
 std::span<const int64_t> sizes_of(const Tensor& tensor) {
@@ -97,11 +103,8 @@ const Tensor* base_of(const Tensor& tensor) {
   return is_view && view_base && is_view(&tensor) ? view_base(&tensor) : nullptr;
 }
 
-// Asking any other kind of tensor for its data makes PyTorch log an error.
 std::optional<TensorData> data_of(const Tensor& tensor) {
-  if (!is_defined(tensor) || (has_python_dispatch && has_python_dispatch(&tensor)) ||
-      (gradient_wrapper && gradient_wrapper(&tensor) != nullptr) ||
-      (query(get_device_type, tensor, -1) != kCpuDevice && gpu_of(tensor) == kHost) ||
+  if (!is_plain(tensor) || (query(get_device_type, tensor, -1) != kCpuDevice && gpu_of(tensor) == kHost) ||
       query(get_layout, tensor, kStridedLayout) != kStridedLayout) {
     return std::nullopt;
   }

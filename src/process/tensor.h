@@ -15,6 +15,11 @@ struct Tensor {
 
 bool can_read_tensors();
 bool is_defined(const Tensor& tensor);
+
+// Not nested, sparse, wrapped or a subclass that does its own work. Asking those for sizes or data can make
+// PyTorch log an error.
+bool is_plain(const Tensor& tensor);
+
 std::span<const int64_t> sizes_of(const Tensor& tensor);
 bool is_contiguous(const Tensor& tensor);  // false for a sparse tensor
 TensorInfo describe(const Tensor& tensor);

@@ -1,0 +1,28 @@
+// Objects that each thread has one of.
+#pragma once
+
+#include <pthread.h>
+
+namespace guard {
+
+// Unlike a thread_local, it outlives the main thread's exit handlers and destructors, which may still make
+// hooked calls. `Use` tells apart objects of one type.
+template <class T, class Use = T>
+T& per_thread() {
+  static constinit thread_local T* own = nullptr;
+  if (own != nullptr) [[likely]]
+    return *own;
+  static const pthread_key_t key = [] {
+    pthread_key_t made = ~pthread_key_t{0};
+    pthread_key_create(&made, [](void* object) {
+      own = nullptr;
+      delete static_cast<T*>(object);
+    });
+    return made;
+  }();
+  own = new T;
+  pthread_setspecific(key, own);
+  return *own;
+}
+
+}  // namespace guard
