@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "checks/waits.h"
+#include "checks/needs.h"
 
 namespace guard {
 

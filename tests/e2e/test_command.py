@@ -15,14 +15,17 @@ from harness import GUARD, LIBRARY, PROGRAMS, ROOT, guard, torchrun
 SAMPLES = ROOT / "tests" / "samples"
 
 
+def unpack(sample, directory):
+    directory.mkdir()
+    for packed in (SAMPLES / sample).iterdir():
+        (directory / packed.stem).write_bytes(lzma.decompress(packed.read_bytes()))
+    return directory
+
+
 @pytest.fixture
 def run(tmp_path):
     """A run in the first released format: three ranks, of which rank 1 reduced another size."""
-    directory = tmp_path / "run-sample"
-    directory.mkdir()
-    for packed in (SAMPLES / "format-1").iterdir():
-        (directory / packed.stem).write_bytes(lzma.decompress(packed.read_bytes()))
-    return directory
+    return unpack("format-1", tmp_path / "run-sample")
 
 
 @pytest.mark.parametrize("saved", [True, False], ids=["with_saved_finding", "from_journals_alone"])
@@ -38,6 +41,18 @@ def test_format_1_opens_whole(run, saved):
     calls = finding["evidence"]["calls"]
     assert [call["tensor"]["shape"] for call in calls] == [[4], [6], [4]]
     assert {call["location"] for call in calls} == {"train.py:6"}
+
+
+def test_format_1_opens_whole_with_its_gpu_records(tmp_path):
+    """Two ranks over the stand-ins. On rank 1, an embedding's kernel made an illegal access."""
+    report = json.loads(guard("report", unpack("format-1-gpu", tmp_path / "run-sample"), "--json").stdout)
+    (finding,) = report["findings"]
+    assert (finding["check"], finding["culprits"], finding["evidence"]["cuda_error"]) == ("device-error", [1], 700)
+    (suspect,) = finding["evidence"]["suspects"]
+    assert (suspect["operation"], suspect["location"]) == ("embedding of int64[3] with float32[5, 4]", "train.py:9")
+    for rank in report["ranks"]:
+        assert (rank["platform"]["nccl"], rank["cupti"]) == ("2.28.9", "full")
+        assert [call["op"] for call in rank["last_calls"]][:2] == ["connect", "all_reduce"]
 
 
 def test_damaged_and_foreign_files_are_named_and_skipped(run):

@@ -74,6 +74,11 @@ def test_the_twins_are_silent(gpu_job, mode):
     assert told(gpu_job) == [*VIEWS, *TIMINGS]
 
 
+def test_views_of_a_nested_tensor_log_nothing(gpu_job):
+    gpu_job.forked(PROGRAM, "views_of_a_nested_tensor").wait().assert_healthy()
+    assert "aoti_torch" not in gpu_job.stderr
+
+
 def test_a_caught_assert_is_reported_and_its_exception_is_left_alone(gpu_job):
     assert gpu_job.forked(PROGRAM, "caught").wait().statuses == [0]
     assert_blames(gpu_job, "caught", [1])

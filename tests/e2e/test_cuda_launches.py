@@ -75,3 +75,21 @@ for name in {LOOKED_UP}:
     assert guarded.stdout.splitlines() == plain.stdout.splitlines()
     assert f"default ncclAllReduce {'found' if libraries else 'null'}" in guarded.stdout
     assert "default only_in_this_library found" in guarded.stdout
+
+
+def test_a_cuda_11_function_keeps_all_its_arguments(job, tmp_path):
+    source, library = tmp_path / "old.c", tmp_path / "libcudart.so.11.0"
+    source.write_text("int cudaGraphInstantiate(void *a, void *b, void *c, void *d, long size) { return size; }")
+    (tmp_path / "versions").write_text("libcudart.so.11.0 { global: cuda*; };")
+    build(source, library, [], *SHARED, f"-Wl,--version-script={tmp_path / 'versions'}")
+    call = f"import ctypes; print(ctypes.CDLL({str(library)!r}).cudaGraphInstantiate(None, None, None, None, 77))"
+    assert job.start(sys.executable, "-c", call).wait().stdout == "77\n"
+
+
+def test_callers_beyond_the_first_hundred_libraries_are_still_served(gpu_job, tmp_path):
+    source = tmp_path / "one.c"
+    source.write_text("int cudaSetDevice(int); int choose(int device) { return cudaSetDevice(device); }")
+    first = build(source, tmp_path / "0.so", [RUNTIME], *SHARED)
+    copies = [shutil.copy(first, tmp_path / f"{number}.so") for number in range(1, 120)]
+    call = "import ctypes, sys; print({(c.choose(0), c.choose(99)) for c in map(ctypes.CDLL, sys.argv[1:])})"
+    assert gpu_job.start(sys.executable, "-c", call, *copies).wait().stdout == "{(0, 101)}\n"

@@ -1,6 +1,7 @@
 """Correct NCCL programs run unchanged and in silence, and CUDA graphs are followed."""
 
 import pytest
+from gpu import needs_standins
 from harness import line_of
 
 pytestmark = pytest.mark.gpu
@@ -16,7 +17,7 @@ JOBS = {
     "lazy": (f"{FORMS} worlds_made_again gloo_beside_nccl", {}),
     "eager": (f"{FORMS} split_groups", {"CONNECT_AT_ONCE": 1}),
     "non_blocking": (f"{FORMS} split_groups", {"CONNECT_AT_ONCE": 1, "TORCH_NCCL_USE_COMM_NONBLOCKING": 1}),
-    "strict": (FORMS, {"GUARD_MODE": "strict"}),
+    "strict": (f"{FORMS} host_goes_on_behind_a_collective", {"GUARD_MODE": "strict"}),
 }
 
 
@@ -31,6 +32,11 @@ def test_legal_program_is_silent(gpu_job, name):
 @pytest.mark.parametrize("name", ["one_rank_finishes_early", "cycle_opened_by_a_thread"])
 def test_a_wait_that_can_end_is_left_alone(gpu_job, name):
     gpu_job.forked(PROGRAM, 3, name).wait().assert_healthy()
+
+
+@needs_standins
+def test_a_late_member_from_outside_the_job_is_no_deadlock(gpu_job):
+    gpu_job.forked(PROGRAM, 3, "group_with_an_outsider").wait().assert_healthy()
 
 
 def test_captured_collectives_are_compared_before_any_replay(gpu_job):

@@ -52,6 +52,7 @@ FAULTS = [
     ("split", [1], ["all_reduce #1", "ranks 0,2 int32[4]", "rank 1 int32[6]"]),
     ("revoke_and_shrink", [], ["rank 1 int32[6]", "rank 2 int32[4]"]),
     ("calls_that_do_not_count", [1], ["all_reduce #2", "rank 1 int32[6]"]),
+    ("rooted_and_exchanged", [1], ["all_to_all #3", "rank 1 sends 6 elements to rank 0, which expects 4"]),
     ("gives_up_and_aborts", [1], ["ranks 0,2 int32[4]", "rank 1 int32[6]"]),
 ]
 
@@ -72,7 +73,9 @@ def test_a_mismatch_in_a_group_ends_the_job(gpu_job, program):
 
 
 def test_healthy_twins_are_silent(gpu_job, program):
-    names = [f"{name}:healthy" for name in ("grouped", "crossed", *(fault[0] for fault in FAULTS))]
+    names = [
+        f"{name}:healthy" for name in ("grouped", "crossed", "from_an_exit_handler", *(fault[0] for fault in FAULTS))
+    ]
     start(gpu_job, program, 3, *names).wait().assert_healthy()
     assert gpu_job.stdout.count("DONE") == len(names)
     assert [rank["rank"] for rank in gpu_job.report()["ranks"]] == [0, 1, 2]

@@ -179,6 +179,13 @@ def after_a_full_ring_has_drained():
     F.cross_entropy(SCORES, bad)  # after_a_full_ring_has_drained
 
 
+def views_of_a_nested_tensor():
+    """Its sizes cannot be asked for, and PyTorch logs an error for whoever tries."""
+    ragged = torch.nested.nested_tensor([torch.tensor([0, 1]), torch.tensor([1, 2, 3])]).to("cuda")
+    F.embedding(ragged.unbind()[0], TABLE)
+    TABLE.index_select(0, ragged.values())
+
+
 def caught():
     try:
         F.cross_entropy(SCORES, labels(True)).item()  # caught

@@ -13,6 +13,6 @@ def in_wheels(pattern):
 def build(source, output, libraries, *flags):
     headers = [f"-isystem{folder}" for folder in in_wheels("*/include")]
     search = [f"-Wl,-rpath,{library.parent}" for library in libraries]
-    command = ["cc", *headers, *flags, Path(__file__).with_name(source), "-o", output, "-Wl,--no-as-needed"]
+    command = ["cc", *headers, *flags, Path(__file__).parent / source, "-o", output, "-Wl,--no-as-needed"]
     subprocess.run([*command, *libraries, *search, "-ldl"], check=True)
     return output

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -221,6 +222,37 @@ def graph_replays(rank):
         graph.replay()
         dist.all_reduce(full(3))
     assert x.tolist() == [9, 9]
+
+
+def host_goes_on_behind_a_collective(rank):
+    """The peers join the all_reduce only after rank 0 has passed an operation that strict mode would wait for."""
+    on_cpu, x, ids = dist.new_group(backend="gloo"), full(4), torch.tensor([0, 1]).cuda()
+    dist.all_reduce(x)
+    if rank == 0:
+        dist.all_reduce(x)
+        x.index_select(0, ids)
+        dist.barrier(on_cpu)
+    else:
+        dist.barrier(on_cpu)
+        dist.all_reduce(x)
+    assert x.tolist() == [9] * 4
+
+
+def group_with_an_outsider(rank):
+    """As a trainer sends its weights to an inference server, which is slow to answer and is not guarded."""
+    dist.barrier()
+    if rank == 0:
+        store = dist.TCPStore("127.0.0.1", 0, 2, True, wait_for_workers=False)
+        outside = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+        server = subprocess.Popen(
+            [sys.executable, Path(__file__).with_name("nccl_outsider.py"), str(store.port)], env=outside
+        )
+        group = dist.ProcessGroupNCCL(dist.PrefixStore("weights", store), 0, 2)
+        group.broadcast([full(4, 7)]).wait()
+        torch.cuda.synchronize()
+        group.shutdown()
+        assert server.wait() == 0
+    dist.barrier()
 
 
 def graph_of_another_size(rank):

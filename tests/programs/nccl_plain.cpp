@@ -235,6 +235,28 @@ void late() {
   REQUIRE(gpu.result() == size);
 }
 
+// Gather and scatter count what each rank has, and all-to-all what goes to each.
+void rooted_and_exchanged() {
+  const Gpu gpu;
+  ncclComm_t world = join();
+  check(ncclGather(gpu.data, gpu.data + 16, 4, ncclInt32, 0, world, gpu.stream));
+  check(ncclScatter(gpu.data + 16, gpu.data, 4, ncclInt32, 0, world, gpu.stream));
+  check(ncclAlltoAll(gpu.data, gpu.data + 32, count_of(rank), ncclInt32, world, gpu.stream));
+  REQUIRE(gpu.result() == 1);
+}
+
+// By then the thread's own variables have been destroyed, and these blocks have taken their place.
+void from_an_exit_handler() {
+  static ncclComm_t world = join_and_connect();
+  std::atexit([] {
+    std::vector<std::vector<long>> blocks(4000, {-7});
+    const Gpu gpu;
+    gpu.sum(world);
+    REQUIRE(gpu.result() == size);
+    for (const std::vector<long>& block : blocks) REQUIRE(block[0] == -7);
+  });
+}
+
 struct Scenario {
   const char* name;
   void (*run)();
@@ -254,7 +276,9 @@ constexpr std::array kScenarios = {SCENARIO(init_rank),
                                    SCENARIO(gives_up_and_aborts),
                                    SCENARIO(crossed),
                                    SCENARIO(killed),
-                                   SCENARIO(late)};
+                                   SCENARIO(late),
+                                   SCENARIO(rooted_and_exchanged),
+                                   SCENARIO(from_an_exit_handler)};
 
 }  // namespace
 
