@@ -172,8 +172,8 @@ void add_suspects(Finding& finding, const Process& process, uint64_t last) {
   std::vector<LaunchSource> sources = group_launches(process, suspects);
   // What could not be checked must not be among the places that are left out.
   if (sources.size() > kMostShown)
-    std::ranges::stable_partition(sources,
-                                  [](const LaunchSource& source) { return source.kept == Kept::kYes; });
+    std::stable_partition(sources.begin(), sources.end(),
+                          [](const LaunchSource& source) { return source.kept == Kept::kYes; });
   const auto could_be_checked = [](const LaunchSource& source) {
     return source.kept != Kept::kYes && source.kept != Kept::kCapturing;
   };

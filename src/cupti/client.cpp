@@ -79,7 +79,8 @@ CuptiState subscribe(const Options& options) {
   if (has_yielded || sign_of_profiler() != nullptr) return CuptiState::kTaken;
   auto library = find_library();
   if (!library) return CuptiState::kMissing;
-  auto client = std::make_unique<Client>(std::move(*library));
+  auto client = std::make_unique<Client>();
+  client->library = std::move(*library);
   const Library& cupti = client->library;
   if (const int error = cupti.subscribe(&client->subscriber, on_callback, client.get()))
     return error == kAlreadySubscribed ? CuptiState::kTaken : CuptiState::kMissing;

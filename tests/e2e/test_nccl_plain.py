@@ -6,7 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from gpu import ON_HARDWARE, STANDIN_LIB, gpu_variables
+from cuda_building import build
+from gpu import ON_HARDWARE, STANDIN_LIB, gpu_variables, needs_standins
 from harness import PROGRAMS, line_of
 
 pytestmark = pytest.mark.gpu
@@ -138,3 +139,15 @@ def test_ctypes_waiter_is_ended_when_its_peer_fails(run_ctypes):
     job = run_ctypes("exception")
     assert (job.statuses, job.finding["check"], job.finding["culprits"]) == ([1, 1], "rank-lost", [1])
     assert "raised KeyError: 'missing column'" in job.prose
+
+
+@needs_standins
+def test_grown_communicators_and_config_forms_are_compared(new_gpu_job, libraries, tmp_path):
+    newer = build("nccl_newer.c", tmp_path / "newer.so", libraries, "-shared", "-fPIC")
+    healthy, faulty = new_gpu_job(), new_gpu_job()
+    for rank in range(3):
+        healthy.python("nccl_grown.py", rank, newer, libraries[1], 4)
+        faulty.python("nccl_grown.py", rank, newer, libraries[1], 6 if rank == 1 else 4)
+    healthy.wait().assert_healthy()
+    assert "rank 0 float32[4]" in faulty.wait_for("  more: ").prose and "rank 1 float32[6]" in faulty.prose
+    assert "all_reduce #1" in faulty.prose and "1 rank not observed" in faulty.prose
