@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import signal
 import statistics
 import sys
@@ -85,11 +86,16 @@ def nccl() -> float:
 
 
 def resident_mib() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+    """Without the clean pages of other files, of which the kernel maps in 8 MiB more or less from run to run."""
+    total = 0
+    for mapping in re.split(r"^(?=[0-9a-f]+-[0-9a-f]+ )", Path("/proc/self/smaps").read_text(), flags=re.M):
+        counted = "Rss" if re.search(r"libguard\.so|\.journal|libunwind", mapping) else "Anonymous"
+        total += sum(map(int, re.findall(rf"^{counted}: +(\d+)", mapping, re.M)))
+    return total / 1024
 
 
 def cuda_memory() -> float:
-    """Resident MiB after every table, and the ring of kept indices, has been filled."""
+    """Resident MiB after every table, and the ring of kept indices, has been filled, and a long wait analysed."""
     tensor, ids = torch.ones(2).cuda(), torch.zeros(16, dtype=torch.int64).cuda()
     for step in range(int(os.environ["STEPS"])):
         source = "dist.all_reduce(tensor, async_op=True).wait(); tensor.index_select(0, ids)"
@@ -97,6 +103,8 @@ def cuda_memory() -> float:
         if step % 20 == 0:
             torch.cuda.synchronize()
     torch.cuda.synchronize()
+    time.sleep(3 * dist.get_rank())
+    dist.barrier()
     return resident_mib()
 
 
