@@ -27,9 +27,7 @@ void record_note(LaunchKind kind, const char* name, int error = 0) {
 std::optional<Launch> read_launch(std::string_view function, const CallbackData& call) {
   const bool per_thread = function.ends_with("_ptsz");
   if (per_thread) function.remove_suffix(sizeof "ptsz");
-  const auto meant = [&](void* stream) {
-    return per_thread && stream == nullptr ? reinterpret_cast<void*>(cuda::kPerThreadStream) : stream;
-  };
+  const auto meant = [&](void* stream) { return per_thread ? cuda::in_per_thread_twin(stream) : stream; };
   // A callback may not ask about this very stream.
   const bool may_be_captured = open_captures != 0;
   const void* kernel = nullptr;

@@ -13,6 +13,7 @@
 #include <span>
 
 #include "interpose/hook.h"
+#include "process/cuda_layout.h"
 
 namespace guard {
 
@@ -114,7 +115,7 @@ enum class DefaultStream { kLegacy, kPerThread };
 
 template <DefaultStream kDefault>
 void* meant_stream(void* stream) {
-  return kDefault == DefaultStream::kPerThread && stream == nullptr ? reinterpret_cast<void*>(2) : stream;
+  return kDefault == DefaultStream::kPerThread ? cuda::in_per_thread_twin(stream) : stream;
 }
 
 #define GUARD_STREAM_HOOKS(vendor, name, body)                   \

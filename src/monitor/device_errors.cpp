@@ -67,16 +67,14 @@ void describe_caller(DeviceError& error, const void* caller) {
 void note_cuda_error(int code, const char* call, const void* caller) {
   if (code == cuda::kNotReady || code == cuda::kUnloading || !uses_gpu()) return;
   shielded([&] {
+    if (is_load_error(code)) note_architectures(caller != nullptr);
     const std::lock_guard lock(state().mutex);
     const DeviceError& earlier = own_journal().device_error;
     const bool repeats = std::string_view(call).ends_with("LastError") && earlier.code == code &&
                          now() - earlier.time < kSecond;
     if (earlier.sticky != 0 || repeats) return;
     DeviceError error{.code = code, .source = ErrorSource::kCuda, .sticky = is_sticky_error(code)};
-    if (is_load_error(code)) {
-      describe_caller(error, caller);
-      note_architectures(caller != nullptr);
-    }
+    if (is_load_error(code)) describe_caller(error, caller);
     publish_error(error, call);
     if (error.sticky != 0) report_dead_gpu();
   });
@@ -87,11 +85,11 @@ void note_nccl_error(int code, const char* call, const char* text) {
   const int cause = cuda_error_in(text != nullptr ? text : "");
   if (is_sticky_error(cause)) return note_cuda_error(cause, call, nullptr);
   shielded([&] {
+    if (is_load_error(cause)) note_architectures(true);
     const std::lock_guard lock(state().mutex);
     if (own_journal().device_error.sticky != 0) return;
     DeviceError error{.code = code, .source = ErrorSource::kNccl};
     shared::set_text(error.text, text != nullptr ? text : "");
-    if (is_load_error(cause)) note_architectures(true);
     publish_error(error, call);
   });
 }

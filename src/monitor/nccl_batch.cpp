@@ -128,10 +128,10 @@ uint64_t NcclBatch::end_launch(bool succeeded) {
   const uint64_t last = calls_.empty() ? 0 : calls_.back().call.serial;
   if (succeeded) {
     queue_on_streams();
+    calls_.clear();
   } else {
-    for (const NcclCall& entry : calls_) finish_call(entry.call.serial, CallState::kFailed);
+    drop();
   }
-  calls_.clear();
   return last;
 }
 

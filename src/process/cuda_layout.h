@@ -26,6 +26,11 @@ constexpr unsigned kPortableAndMapped = 3;
 constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
 
+// In the twin of a function for code with a default stream on each thread, stream zero means that one.
+inline void* in_per_thread_twin(void* stream) {
+  return stream == nullptr ? reinterpret_cast<void*>(kPerThreadStream) : stream;
+}
+
 struct Dim3 {
   unsigned x, y, z;
 };

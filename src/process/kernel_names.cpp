@@ -1,9 +1,8 @@
 #include "process/kernel_names.h"
 
-#include <cxxabi.h>
+#include <cctype>
 
-#include <cstdlib>
-#include <memory>
+#include "process/symbols.h"
 
 namespace guard {
 
@@ -28,11 +27,7 @@ void drop_numbers(std::string& name) {
 
 std::string readable_kernel_name(const char* symbol) {
   if (symbol == nullptr || *symbol == '\0') return "an unnamed kernel";
-  const std::unique_ptr<char, void (*)(void*)> plain(
-      std::string_view(symbol).starts_with("_Z") ? abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr)
-                                                 : nullptr,
-      free);
-  std::string name = plain ? plain.get() : symbol;
+  std::string name = demangled(symbol);
   for (const std::string_view noise : {"(anonymous namespace)::", "at::native::", "c10::", "std::"}) {
     for (size_t at = 0; (at = name.find(noise, at)) != std::string::npos;) name.erase(at, noise.size());
   }

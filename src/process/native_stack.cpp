@@ -1,6 +1,5 @@
 #include "process/native_stack.h"
 
-#include <cxxabi.h>
 #include <dlfcn.h>
 #include <fmt/format.h>
 #include <libunwind.h>
@@ -9,6 +8,7 @@
 #include <memory>
 
 #include "process/memory.h"
+#include "process/symbols.h"
 #include "process/tasks.h"
 #include "process/thread_capture.h"
 
@@ -86,11 +86,9 @@ const Unwinder& unwinder() {
 
 // Without its parameters and template arguments.
 std::string readable_name(const char* symbol) {
-  const std::unique_ptr<char, void (*)(void*)> demangled(
-      abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr), free);
   std::string name;
   int depth = 0;
-  for (const char c : std::string_view(demangled && symbol[0] == '_' ? demangled.get() : symbol)) {
+  for (const char c : demangled(symbol)) {
     if (c == '(' || c == '<') ++depth;
     if (depth == 0) name += c;
     if ((c == ')' || c == '>') && depth > 0) --depth;

@@ -14,11 +14,6 @@ constinit Import<void*> file_store_table("_ZTVN4c10d9FileStoreE");
 constinit Import<char> with_current_strings(
     "_ZN4c10d9FileStoreC1ENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEEi");
 
-// An object points two words into its class's virtual table.
-bool is_a(const void* store, Import<void*>& table) {
-  return table && field_at<void**>(store, 0) == table.get() + 2;
-}
-
 }  // namespace
 
 uint64_t tcp_address(const std::string& host, int port) {

@@ -3,7 +3,9 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <cxxabi.h>
 #include <algorithm>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -83,6 +85,13 @@ void* find_in_library(const std::string& path, const char* name, const char* ver
   }
   dlerror();
   return address != nullptr && !is_in_libguard(address) ? address : nullptr;
+}
+
+std::string demangled(const char* symbol) {
+  if (symbol[0] != '_') return symbol;
+  const std::unique_ptr<char, void (*)(void*)> plain(abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr),
+                                                     free);
+  return plain ? plain.get() : symbol;
 }
 
 void* find_symbol(const char* name) {

@@ -67,4 +67,12 @@ class Import {
   std::atomic<bool> searched_ = false;
 };
 
+// Whether an object's class is exactly the one with this virtual table, which it points two words into.
+inline bool is_a(const void* object, Import<void*>& table) {
+  return table && *static_cast<void** const*>(object) == table.get() + 2;
+}
+
+// A C++ symbol as it is written in source. Any other is returned as it is.
+std::string demangled(const char* symbol);
+
 }  // namespace guard

@@ -49,10 +49,8 @@ bool is_defined(const Tensor& tensor) {
   return tensor.implementation != nullptr && tensor.implementation != undefined_tensor.get();
 }
 
-// An object points two words into its class's virtual table.
 bool is_plain(const Tensor& tensor) {
-  return is_defined(tensor) && plain_table &&
-         *static_cast<void***>(tensor.implementation) == plain_table.get() + 2 &&
+  return is_defined(tensor) && is_a(tensor.implementation, plain_table) &&
          !(has_python_dispatch && has_python_dispatch(&tensor));
 }
 

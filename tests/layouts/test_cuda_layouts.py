@@ -1,12 +1,12 @@
 """Every constant, struct and parameter list that libguard assumes, against the headers in PyTorch's CUDA wheels."""
 
-import importlib.util
 import os
 import re
 import subprocess
 from pathlib import Path
 
 import pytest
+from cuda_building import in_wheels
 from gpu import needs_standins
 
 HERE = Path(__file__).parent
@@ -28,8 +28,7 @@ NEWER_THAN_HEADERS = re.compile(
 
 def compiled(*arguments, source=None):
     """CUDA_HEADERS may list other folders, separated by colons, to check another version."""
-    wheels = [Path(place) for place in importlib.util.find_spec("nvidia").submodule_search_locations]
-    folders = [*os.environ.get("CUDA_HEADERS", "").split(":"), *(f for w in wheels for f in w.glob("*/include"))]
+    folders = [*os.environ.get("CUDA_HEADERS", "").split(":"), *in_wheels("*/include")]
     command = ["c++", "-std=c++20", "-w", f"-I{SOURCE}", *(f"-isystem{folder}" for folder in folders if folder)]
     result = subprocess.run([*command, *arguments], input=source, capture_output=True, text=True)
     assert result.returncode == 0, "\n".join(line for line in result.stderr.splitlines() if "error" in line)
