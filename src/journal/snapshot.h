@@ -1,6 +1,8 @@
 // A private copy of a job's journals: the only input of the checks.
 #pragma once
 
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,7 +20,10 @@ struct Frame {
 
 using Stack = std::vector<Frame>;  // outermost first
 
-enum class Liveness { kAlive, kStopped, kGone };
+enum class Liveness { kAlive, kStopped, kGone, kUnreachable };
+
+// The text of a program's lines, by file and number.
+using Sources = std::map<std::pair<std::string, int>, std::string>;
 
 struct Process {
   Identity identity{};
@@ -42,6 +47,13 @@ struct Process {
   std::string strings;
   Liveness liveness = Liveness::kAlive;
 
+  // The rest is set only for a process that is known from a bulletin. Its paths name another node's files,
+  // and must not be opened.
+  std::shared_ptr<const Sources> sources;
+  Nanos clock_error = 0;      // how far its times may be from the job's clock, either way
+  bool has_all_calls = true;  // if not, it still has the last call of each channel
+  bool has_all_sites = true;  // if not, a site that is missing may have been reached all the same
+
   int rank() const { return identity.rank; }
   const Group* group(uint64_t key) const;
   const Call* call(uint64_t serial) const;
@@ -57,7 +69,10 @@ struct Process {
 
 struct Job {
   std::vector<Process> processes;  // by rank, then by start
-  Nanos now = 0;
+  Nanos now = 0;                   // no process was observed before this moment
+  // Ranks on other nodes that are known only from an earlier moment, and so prove nothing. Those that have
+  // since failed to answer are kUnreachable, and may have nothing but a rank and a host.
+  std::vector<Process> unheard;
 };
 
 Process take_snapshot(const Journal& journal);
