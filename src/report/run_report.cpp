@@ -10,28 +10,16 @@
 #include "checks/places.h"
 #include "checks/platforms.h"
 #include "checks/roster.h"
+#include "checks/whereabouts.h"
 #include "checks/words.h"
 #include "journal/shared.h"
 #include "report/json.h"
 #include "report/saved.h"
+#include "report/status.h"
 #include "report/text.h"
 
 namespace guard {
 namespace {
-
-// A set-up script that inherited RANK is not the rank, and a launcher is not one beside its ranks.
-std::vector<const Process*> ranks_of(const Job& job) {
-  std::map<int, const Process*> by_rank;
-  for (const Process& process : job.processes) {
-    if (process.identity.role == Role::kHelper) continue;
-    const Process*& holder = by_rank[process.rank()];
-    if (holder == nullptr || holder->identity.joined == 0) holder = &process;
-  }
-  std::vector<const Process*> ranks;
-  ranks.reserve(by_rank.size());
-  for (const auto& entry : by_rank) ranks.push_back(entry.second);
-  return ranks;
-}
 
 // The last few, and any older one that never ended.
 std::vector<const Call*> last_calls(const Process& process, size_t count) {
@@ -57,12 +45,26 @@ std::vector<LaunchSource> recent_sources(const Process& process) {
   return group_launches(process, launches);
 }
 
-Lines rank_lines(const Roster& roster, const Process& process) {
+bool is_unreachable(const Process& process) {
+  return process.liveness == Liveness::kUnreachable && ended_at(process) == 0;
+}
+
+std::string rank_headline(const Process& process, const std::string& state) {
+  const Identity& identity = process.identity;
+  const std::string where = identity.pid != 0 ? process_text(process) : shared::text(identity.host);
+  return fmt::format("rank {}{} {}", process.rank(), where.empty() ? "" : " (" + where + ")",
+                     is_unreachable(process) ? "is unreachable" : state);
+}
+
+std::string unheard_state(const Process& process, Nanos now) {
+  if (ended_at(process) != 0) return ending_text(process);
+  return fmt::format("was last heard from {} ago", duration_text(now - process.last_seen()));
+}
+
+Lines rank_lines(const Roster& roster, const Process& process, const std::string& state) {
   constexpr size_t kCallsShown = 5;
 
-  Lines lines = {
-      {},
-      {fmt::format("rank {} ({}) {}", process.rank(), process_text(process), ending_text(process)), true}};
+  Lines lines = {{}, {rank_headline(process, state), true}};
   if (has_vanished(process) && process.vitals.resident_bytes != 0)
     lines.push_back({"    " + memory_text(process)});
   std::vector<Row> rows;
@@ -100,6 +102,31 @@ Value rank_value(const Roster& roster, const Process& process) {
   return value;
 }
 
+// Its state when it was last heard from is not its state now.
+Value unheard_value(const Roster& roster, const Process& process) {
+  Value value = rank_value(roster, process);
+  auto& fields = std::get<Value::Object>(value.data);
+  for (auto& [name, field] : fields) {
+    if (name == "state" && ended_at(process) == 0)
+      field = is_unreachable(process) ? "unreachable" : "unheard";
+  }
+  const Nanos seen = process.last_seen();
+  const double silence = static_cast<double>(std::max<Nanos>(roster.job().now - seen, 0)) / kSecond;
+  fields.emplace_back("silent_seconds", seen != 0 ? Value(silence) : Value());
+  return value;
+}
+
+Lines each_rank_lines(const Job& job, const KnownRanks& known) {
+  const Roster roster(job);
+  Lines lines;
+  for (const Process* process : known.observed)
+    append(lines, rank_lines(roster, *process, ending_text(*process)));
+  for (const Process* process : known.unheard)
+    append(lines, rank_lines(roster, *process, unheard_state(*process, job.now)));
+  if (!known.missing.empty()) append(lines, {{}, {ranks_text(known.missing) + " not observed", true}});
+  return lines;
+}
+
 }  // namespace
 
 RunReport read_run(const std::string& run) {
@@ -132,37 +159,35 @@ std::string RunReport::text(bool colour) const {
   for (const Finding& finding : findings) {
     text += render(finding, colour) + (finding.cleared_after != 0 ? render_cleared(finding) : "") + "\n";
   }
-  const Roster roster(job);
-  const std::vector<const Process*> ranks = ranks_of(job);
+  constexpr size_t kMostRanksOneByOne = 16;
+  const KnownRanks known = known_ranks(job);
   Lines lines = {
       {fmt::format("{}: {}, {}", run, findings.empty() ? "no findings" : counted(findings.size(), "finding"),
-                   counted(ranks.size(), "rank") + " observed")}};
-  int world_size = 0;
-  for (const Process* process : ranks) {
-    append(lines, rank_lines(roster, *process));
-    if (process->identity.role == Role::kRank)
-      world_size = std::max(world_size, process->identity.world_size);
-  }
-  std::vector<int> unobserved;
-  for (int rank = 0; rank < world_size; ++rank) {
-    if (std::ranges::count(ranks, rank, &Process::rank) == 0) unobserved.push_back(rank);
-  }
-  if (!unobserved.empty()) append(lines, {{}, {ranks_text(unobserved) + " not observed", true}});
+                   counted(known.observed.size(), "rank") + " observed")}};
+  const bool is_small = known.observed.size() + known.unheard.size() <= kMostRanksOneByOne;
+  append(lines, is_small ? each_rank_lines(job, known) : status_lines(job));
   return text + render_lines(lines, colour);
 }
 
 std::string RunReport::json() const {
   constexpr int kJsonFormat = 1;
   const Roster roster(job);
+  const KnownRanks known = known_ranks(job);
   Value::List ranks;
-  for (const Process* process : ranks_of(job)) ranks.push_back(rank_value(roster, *process));
+  for (const Process* process : known.observed) ranks.push_back(rank_value(roster, *process));
+  Value::List unheard;
+  for (const Process* process : known.unheard) unheard.push_back(unheard_value(roster, *process));
   Value::List found;
   for (const Finding& finding : findings) found.push_back(finding_value(finding));
   Value::List files;
   for (const SkippedFile& file : skipped)
     files.emplace_back(Value::Object{{"file", file.name}, {"problem", file.problem}});
-  return to_json(Value::Object{
-      {"format", kJsonFormat}, {"run", run}, {"ranks", ranks}, {"findings", found}, {"skipped", files}});
+  return to_json(Value::Object{{"format", kJsonFormat},
+                               {"run", run},
+                               {"ranks", ranks},
+                               {"unheard", unheard},
+                               {"findings", found},
+                               {"skipped", files}});
 }
 
 }  // namespace guard
