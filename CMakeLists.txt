@@ -50,7 +50,8 @@ guard_layer(report guard_checks nlohmann_json::nlohmann_json)
 guard_layer(process guard_journal ${CMAKE_DL_LIBS} Threads::Threads)
 target_include_directories(guard_process SYSTEM PRIVATE ${LIBUNWIND_INCLUDE_DIR})
 
-guard_layer(monitor guard_report guard_process)
+guard_layer(cluster guard_report)
+guard_layer(monitor guard_cluster guard_process)
 guard_layer(cupti guard_monitor)
 
 file(GLOB hook_sources CONFIGURE_DEPENDS src/interpose/*.cpp)
@@ -63,7 +64,7 @@ target_link_options(guard_preload PRIVATE -static-libstdc++
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/report/command/*.cpp)
 add_executable(guard ${command_sources})
-target_link_libraries(guard PRIVATE guard_report CLI11::CLI11)
+target_link_libraries(guard PRIVATE guard_cluster CLI11::CLI11)
 target_compile_definitions(guard PRIVATE GUARD_VERSION="${PROJECT_VERSION}")
 
 install(TARGETS guard guard_preload RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
@@ -72,7 +73,7 @@ if(GUARD_BUILD_TESTS)
   find_package(GTest REQUIRED)
   file(GLOB unit_sources CONFIGURE_DEPENDS tests/unit/*.cpp)
   add_executable(unit_tests ${unit_sources})
-  target_link_libraries(unit_tests PRIVATE guard_report guard_process GTest::gmock GTest::gtest_main)
+  target_link_libraries(unit_tests PRIVATE guard_cluster guard_process GTest::gmock GTest::gtest_main)
   target_compile_definitions(unit_tests PRIVATE GUARD_GOLDEN_DIR="${PROJECT_SOURCE_DIR}/tests/unit/golden")
   target_compile_options(unit_tests PRIVATE -O0)
 

@@ -35,6 +35,10 @@ struct Identity {
   std::array<char, 256> directory;
 };
 
+constexpr bool is_same_process(const Identity& a, const Identity& b) {
+  return a.pid == b.pid && a.machine == b.machine;
+}
+
 struct Vitals {
   Nanos heartbeat;  // zero in a process with no watchdog
   Nanos resumed;    // the process was suspended until then

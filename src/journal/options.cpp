@@ -33,13 +33,23 @@ bool parse_stall(const std::string& value, Options& options) {
 constexpr auto kTable = std::to_array<OptionRow>({
     {"GUARD_MODE", "on, strict, report or off", "on",
      "`on` reports, and stops a job that is proved broken. `strict` also waits for the GPU to check each "
-     "index before its kernel runs. `report` never raises and never ends a process. `off` does nothing.",
+     "index before its kernel runs, and for the other nodes to compare each call. `report` never raises and "
+     "never ends a process. `off` does nothing.",
      [](const std::string& value, Options& options) {
        return choose(value, {"on", "strict", "report", "off"}, options.mode);
      }},
-    {"GUARD_DIR", "a directory", "/tmp/libguard-UID", "Where runs are recorded. It must be on a local disk.",
+    {"GUARD_DIR", "a directory", "/tmp/libguard-UID",
+     "Where runs are recorded. If it is on a network file system, each node records in the default, and the "
+     "job's findings are copied here.",
      [](const std::string& value, Options& options) {
        options.directory = value;
+       return true;
+     }},
+    {"GUARD_SHARED_DIR", "a directory", "GUARD_DIR",
+     "A directory that all nodes see. They compare their calls through it if the job has no store, or its "
+     "store has died, and the job's findings are copied to it.",
+     [](const std::string& value, Options& options) {
+       options.shared_directory = value;
        return true;
      }},
     {"GUARD_STALL", "a number of seconds above 0", "60", "How long a rank may wait before a stall warning.",
@@ -117,6 +127,8 @@ Options parse_options(const char* const* environment) {
           fmt::format("{}={} is ignored: it must be {}; using {}", name, value, row->values, row->fallback));
     }
   }
+  if (options.shared_directory.empty() && options.directory != default_directory())
+    options.shared_directory = options.directory;
   return options;
 }
 

@@ -21,6 +21,7 @@ struct Options {
   bool time_kernels = false;
   Nanos stall_after = 60 * kSecond;
   std::string directory;
+  std::string shared_directory;  // empty if the user has named none
   bool colour_allowed = true;
   std::vector<std::string> complaints;  // one for each mistyped name or value
 

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "journal/run_directory.h"
 #include "journal/system.h"
 
 namespace guard {
@@ -63,17 +64,35 @@ std::vector<MappedJournal> map_journals(const std::string& run) {
   return journals;
 }
 
+bool is_run_file(std::string_view name) {
+  return name.ends_with(kJournalSuffix) || name.ends_with(kFindingSuffix) ||
+         name.ends_with(kBulletinSuffix) || name.ends_with(".partial") || name == kSwitchboardName;
+}
+
+std::vector<Bulletin> read_bulletins(const std::string& run, std::vector<SkippedFile>* skipped) {
+  std::vector<Bulletin> bulletins;
+  for (const std::string& name : list_directory(run)) {
+    if (!name.ends_with(kBulletinSuffix)) continue;
+    try {
+      bulletins.push_back(decode_bulletin(read_file(fmt::format("{}/{}", run, name)).value_or("")));
+    } catch (const std::runtime_error& error) {
+      if (skipped != nullptr) skipped->push_back({name, error.what()});
+    }
+  }
+  return bulletins;
+}
+
 Job read_job(const std::string& run, std::vector<SkippedFile>* skipped) {
   Job job;
   job.now = now();
   for (const std::string& name : list_directory(run)) {
-    if (name.ends_with(kFindingSuffix) || name.ends_with(".partial")) continue;
+    if (is_run_file(name) && !name.ends_with(kJournalSuffix)) continue;
     std::string problem = "not a libguard file";
     const auto journal =
         name.ends_with(kJournalSuffix) ? map_journal(fmt::format("{}/{}", run, name), problem) : nullptr;
     if (journal) {
       // Asked first: a process seen to be gone has written everything that it ever will.
-      const Liveness liveness = liveness_of(journal->identity);
+      const Liveness liveness = liveness_of(*journal, run);
       Process process = take_snapshot(*journal);
       process.liveness = liveness;
       add_process(job, std::move(process));
@@ -81,9 +100,11 @@ Job read_job(const std::string& run, std::vector<SkippedFile>* skipped) {
       skipped->push_back({name, problem});
     }
   }
-  std::ranges::sort(job.processes, {}, [](const Process& process) {
-    return std::tuple(process.rank(), process.identity.started, process.identity.pid);
-  });
+  std::vector<Bulletin> bulletins = read_bulletins(run, skipped);
+  if (job.processes.empty() && !bulletins.empty())
+    job.now = std::ranges::max_element(bulletins, {}, &Bulletin::time)->time;
+  for (Bulletin& bulletin : bulletins) add_earlier(job, std::move(bulletin));
+  put_in_order(job);
   return job;
 }
 

@@ -5,12 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "journal/snapshot.h"
+#include "journal/bulletin.h"
 
 namespace guard {
 
 constexpr std::string_view kJournalSuffix = ".journal";
 constexpr std::string_view kFindingSuffix = ".finding";
+constexpr std::string_view kBulletinSuffix = ".node";
+constexpr std::string_view kSwitchboardName = "switchboard";
 constexpr std::string_view kRunPrefix = "run-";
 
 using MappedJournal = std::shared_ptr<const Journal>;
@@ -26,8 +28,14 @@ struct SkippedFile {
   std::string problem;
 };
 
-// Files that are neither journals nor saved findings are listed in `skipped`.
+// Whether libguard puts files of this name in a run.
+bool is_run_file(std::string_view name);
+
+// The journals of this node, and the bulletins that have been kept from others. Files that are not
+// libguard's, or cannot be read, are listed in `skipped`.
 Job read_job(const std::string& run, std::vector<SkippedFile>* skipped = nullptr);
+
+std::vector<Bulletin> read_bulletins(const std::string& run, std::vector<SkippedFile>* skipped = nullptr);
 
 // The runs under a GUARD_DIR, newest first.
 std::vector<std::string> list_runs(const std::string& root);

@@ -13,6 +13,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "journal/options.h"
 #include "journal/reader.h"
 #include "journal/shared.h"
 #include "journal/system.h"
@@ -23,6 +24,48 @@ namespace {
 [[noreturn]] void fail(const std::string& path, const char* cause) {
   throw std::runtime_error(fmt::format("cannot record in {}: {}", path, cause));
 }
+
+// By which `guard status` finds the runs of a Slurm job.
+std::string slurm_suffix() {
+  const auto digits = [](const char* name) {
+    const char* value = getenv(name);
+    return value == nullptr ? std::string()
+                            : std::string(value, std::min<size_t>(strspn(value, "0123456789"), 20));
+  };
+  const std::string job = digits("SLURM_JOB_ID");
+  const std::string step = digits("SLURM_STEP_ID");
+  return job.empty() ? "" : fmt::format("-slurm{}.{}", job, step.empty() ? "batch" : step);
+}
+
+// Each writer locks its journal. The lock belongs to the mapping, so it goes when the process does.
+bool is_being_written(const std::string& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+  // Failing to open it, for want of descriptors say, is no proof of death.
+  if (descriptor < 0) return errno != ENOENT;
+  struct flock whole = {.l_type = F_RDLCK, .l_whence = SEEK_SET};
+  const bool locked = fcntl(descriptor, F_OFD_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
+  close(descriptor);
+  return locked;
+}
+
+// The same address serves one job after another. A run is this job's only if one of its ranks has been
+// alive during this process's life, and no other process has already played this rank in it.
+bool may_join(const std::string& run, const Identity& self) {
+  bool overlaps = false;
+  for (const MappedJournal& member : map_journals(run)) {
+    const Identity& other = member->identity;
+    if (other.role != Role::kRank || other.rendezvous != self.rendezvous || other.host != self.host ||
+        is_same_process(other, self))
+      continue;
+    if (self.rank >= 0 && other.rank == self.rank && other.joined != 0) return false;
+    overlaps = overlaps || liveness_of(*member, run) != Liveness::kGone ||
+               (other.joined == 0 && other.machine == self.machine && other.parent_pid == self.parent_pid &&
+                std::max(member->vitals.heartbeat, member->ending.time) >= self.started);
+  }
+  return overlaps;
+}
+
+}  // namespace
 
 // A mapping of one of these can stall the job or raise SIGBUS when the server is slow or away.
 bool is_network_file_system(const std::string& path) {
@@ -43,10 +86,6 @@ bool is_network_file_system(const std::string& path) {
          std::ranges::find(kTypes, static_cast<uint32_t>(status.f_type)) != kTypes.end();
 }
 
-bool is_own_file(const std::string& name) {
-  return name.ends_with(kJournalSuffix) || name.ends_with(kFindingSuffix) || name.ends_with(".partial");
-}
-
 // Runs with findings have an allowance of their own, so that healthy runs cannot push them out.
 void remove_old_runs(const std::string& root) {
   constexpr int kKeptOfEachKind = 10;
@@ -55,12 +94,9 @@ void remove_old_runs(const std::string& root) {
     const std::vector<std::string> names = list_directory(run);
     const bool has_finding =
         std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(kFindingSuffix); });
-    if (++seen[has_finding ? 1 : 0] <= kKeptOfEachKind || !std::ranges::all_of(names, is_own_file)) continue;
-    // Another container that shares the directory has processes that cannot be seen from here.
-    const auto in_use = [](const MappedJournal& journal) {
-      const Nanos silence = now() - shared::load(journal->vitals.heartbeat);
-      return liveness_of(journal->identity) != Liveness::kGone ||
-             (journal->identity.machine != machine_id() && silence >= 0 && silence < 60 * kSecond);
+    if (++seen[has_finding ? 1 : 0] <= kKeptOfEachKind || !std::ranges::all_of(names, is_run_file)) continue;
+    const auto in_use = [&](const MappedJournal& journal) {
+      return liveness_of(*journal, run) != Liveness::kGone;
     };
     if (std::ranges::any_of(map_journals(run), in_use)) continue;
     for (const std::string& name : names) unlink(fmt::format("{}/{}", run, name).c_str());
@@ -68,24 +104,7 @@ void remove_old_runs(const std::string& root) {
   }
 }
 
-// The same address serves one job after another. A run is this job's only if one of its ranks has been
-// alive during this process's life, and no other process has already played this rank in it.
-bool may_join(const std::vector<MappedJournal>& members, const Identity& self) {
-  bool overlaps = false;
-  for (const MappedJournal& member : members) {
-    const Identity& other = member->identity;
-    if (other.role != Role::kRank || other.rendezvous != self.rendezvous || other.pid == self.pid) continue;
-    if (self.rank >= 0 && other.rank == self.rank && other.joined != 0) return false;
-    overlaps = overlaps || liveness_of(other) != Liveness::kGone ||
-               (other.joined == 0 && other.parent_pid == self.parent_pid &&
-                std::max(member->vitals.heartbeat, member->ending.time) >= self.started);
-  }
-  return overlaps;
-}
-
-}  // namespace
-
-std::string prepare_root(const std::string& directory) {
+std::string prepare_directory(const std::string& directory) {
   for (size_t slash = 0; slash != std::string::npos;) {
     slash = directory.find('/', slash + 1);
     const std::string part = directory.substr(0, slash);
@@ -106,8 +125,15 @@ std::string prepare_root(const std::string& directory) {
   const auto trusted = [](const struct stat& file) { return file.st_uid == geteuid() || file.st_uid == 0; };
   if (!trusted(link) || !trusted(target)) fail(directory, "it belongs to another user");
   if (access(absolute.data(), W_OK | X_OK) != 0) fail(directory, strerror(errno));
-  if (is_network_file_system(absolute.data())) fail(directory, "it is on a network file system");
   return absolute.data();
+}
+
+std::string prepare_root(const std::string& directory) {
+  std::string root = prepare_directory(directory);
+  if (!is_network_file_system(root)) return root;
+  root = prepare_directory(default_directory());
+  if (is_network_file_system(root)) fail(root, "it is on a network file system");
+  return root;
 }
 
 RootLock::RootLock(const std::string& root)
@@ -128,14 +154,14 @@ RootLock::~RootLock() {
 
 std::optional<Ancestor> find_guarded_ancestor(const std::string& root) {
   const std::vector<std::string> runs = list_runs(root);
-  Identity wanted{};
+  Identity wanted{.machine = machine_id()};
   wanted.pid = getppid();
   while (const auto status = task_status(wanted.pid)) {
     wanted.start_ticks = status->start_ticks;
     for (const std::string& run : runs) {
       std::string problem;
       const MappedJournal journal = map_journal(journal_path(run, wanted), problem);
-      if (journal && journal->identity.machine == machine_id()) return Ancestor{run, journal->identity};
+      if (journal) return Ancestor{run, journal->identity};
     }
     wanted.pid = status->parent;
   }
@@ -144,7 +170,7 @@ std::optional<Ancestor> find_guarded_ancestor(const std::string& root) {
 
 std::optional<std::string> find_job_run(const std::string& root, const Identity& self) {
   for (const std::string& run : list_runs(root)) {
-    if (may_join(map_journals(run), self)) return run;
+    if (may_join(run, self)) return run;
   }
   return std::nullopt;
 }
@@ -158,11 +184,11 @@ std::string make_run(const std::string& root) {
   std::string run = fmt::format("{}/{}{}{:02}{:02}-{:02}{:02}{:02}.{:03}-{}", root, kRunPrefix,
                                 utc.tm_year + 1900, utc.tm_mon + 1, utc.tm_mday, utc.tm_hour, utc.tm_min,
                                 utc.tm_sec, wall % kSecond / kMillisecond, getpid());
-  while (mkdir(run.c_str(), 0700) != 0) {
+  while (mkdir((run + slurm_suffix()).c_str(), 0700) != 0) {
     if (errno != EEXIST) fail(root, strerror(errno));
     run += '+';
   }
-  return run;
+  return run + slurm_suffix();
 }
 
 void remove_old_helpers(const std::string& run) {
@@ -170,14 +196,22 @@ void remove_old_helpers(const std::string& run) {
   std::vector<Identity> ended;
   for (const MappedJournal& journal : map_journals(run)) {
     const Identity& identity = journal->identity;
-    if (identity.role == Role::kHelper && liveness_of(identity) == Liveness::kGone) ended.push_back(identity);
+    if (identity.role == Role::kHelper && liveness_of(*journal, run) == Liveness::kGone)
+      ended.push_back(identity);
   }
   std::ranges::sort(ended, std::greater(), &Identity::started);
   for (size_t i = kKeptHelpers; i < ended.size(); ++i) unlink(journal_path(run, ended[i]).c_str());
 }
 
+// Processes in two containers may have the same pid and start at the same moment.
 std::string journal_path(const std::string& run, const Identity& identity) {
-  return fmt::format("{}/{}-{}{}", run, identity.pid, identity.start_ticks, kJournalSuffix);
+  return fmt::format("{}/{}-{}-{:08x}{}", run, identity.pid, identity.start_ticks,
+                     static_cast<uint32_t>(identity.machine), kJournalSuffix);
+}
+
+Liveness liveness_of(const Journal& journal, const std::string& run) {
+  if (journal.identity.machine == machine_id()) return liveness_of(journal.identity);
+  return is_being_written(journal_path(run, journal.identity)) ? Liveness::kAlive : Liveness::kGone;
 }
 
 void move_to_file(Journal& journal, const std::string& path) {
@@ -188,6 +222,8 @@ void move_to_file(Journal& journal, const std::string& path) {
   const std::string partial = path + ".partial";
   const int descriptor = open(partial.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   if (descriptor < 0) fail(path, strerror(errno));
+  struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+  fcntl(descriptor, F_OFD_SETLK, &whole);
   // Every byte is written now: a store into a hole of a file on a full disk raises SIGBUS.
   const bool moved = write_all(descriptor, {reinterpret_cast<const char*>(&journal), sizeof journal}) &&
                      mmap(&journal, sizeof journal, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,

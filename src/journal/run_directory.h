@@ -4,12 +4,20 @@
 #include <optional>
 #include <string>
 
-#include "journal/layout.h"
+#include "journal/snapshot.h"
 
 namespace guard {
 
-// Makes GUARD_DIR if need be and returns its absolute path. Throws if it cannot safely hold evidence.
+// Makes a directory if need be and returns its absolute path. Throws if it cannot safely hold evidence.
+std::string prepare_directory(const std::string& directory);
+
+// The same for the directory that holds this node's runs. If GUARD_DIR is on a network file system, that is
+// the default one.
 std::string prepare_root(const std::string& directory);
+bool is_network_file_system(const std::string& path);
+
+// Makes room for a new run.
+void remove_old_runs(const std::string& root);
 
 // Keeps other processes from choosing or removing runs. A forked child does not inherit it.
 class RootLock {
@@ -40,6 +48,9 @@ std::string make_run(const std::string& root);
 void remove_old_helpers(const std::string& run);
 
 std::string journal_path(const std::string& run, const Identity& identity);
+
+// Also for a process in another container on this machine.
+Liveness liveness_of(const Journal& journal, const std::string& run);
 
 // Writes `journal` to a new file and maps that file in its place, so that it outlives the process.
 void move_to_file(Journal& journal, const std::string& path);

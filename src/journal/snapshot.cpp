@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <bitset>
+#include <numeric>
+#include <unordered_set>
+#include <utility>
 
 #include "journal/shared.h"
 
@@ -19,7 +22,7 @@ bool splits_survive(const Call& call, uint64_t count, uint64_t written) {
 void copy_census(Census& to, const Census& from) {
   constexpr int kAttempts = 3;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    if (shared::read(from, to) && to.count <= Census::kCapacity) return;
+    if (shared::read(from, to)) return;
   }
   to = {};
 }
@@ -44,7 +47,6 @@ std::vector<Record> copy_ring(const std::array<Record, kSize>& ring, uint64_t co
   for (uint64_t slot = 0; slot < used; ++slot) {
     if (Record record{}; shared::read(ring[slot], record)) records.push_back(record);
   }
-  std::ranges::sort(records, {}, &Record::serial);
   return records;
 }
 
@@ -80,12 +82,9 @@ void copy_calls(Process& process, const Journal& journal) {
 // The counts are read after the events, so that they cover every stack that an event names.
 void copy_stacks(Process& process, const Journal& journal) {
   process.nodes.resize(std::min(shared::load(journal.counters.nodes), Journal::kNodes));
-  for (StackId id = 1; id < process.nodes.size(); ++id) {
-    shared::copy(process.nodes[id], journal.nodes[id]);
-    if (process.nodes[id].parent >= id) process.nodes[id].parent = 0;
-  }
-  process.strings.assign(journal.strings.data(),
-                         std::min(shared::load(journal.counters.string_bytes), Journal::kStringBytes));
+  for (StackId id = 1; id < process.nodes.size(); ++id) shared::copy(process.nodes[id], journal.nodes[id]);
+  process.strings = std::make_shared<const std::string>(
+      journal.strings.data(), std::min(shared::load(journal.counters.string_bytes), Journal::kStringBytes));
 }
 
 }  // namespace
@@ -100,7 +99,7 @@ const Call* Process::call(uint64_t serial) const { return find_serial(calls, ser
 const DeviceOperation* Process::operation(uint64_t serial) const { return find_serial(operations, serial); }
 
 const char* Process::string_at(uint32_t offset) const {
-  return offset < strings.size() ? strings.c_str() + offset : "";
+  return offset < strings->size() ? strings->c_str() + offset : "";
 }
 
 std::string Process::site_name(StackId id) const {
@@ -147,7 +146,6 @@ bool read_splits(const Journal& journal, const Call& call, int group_size, std::
 Process take_snapshot(const Journal& journal) {
   Process process;
   shared::copy(process.identity, journal.identity);
-  process.identity.world_size = std::clamp(process.identity.world_size, 0, kLargestGroup);
   shared::copy(process.verdicts, journal.verdicts);
   shared::copy(process.vitals, journal.vitals);
   shared::copy(process.ending, journal.ending);
@@ -159,11 +157,8 @@ Process take_snapshot(const Journal& journal) {
   copy_census(process.inspection, journal.inspection);
   copy_threads(process, journal);
   for (const Group& slot : journal.groups) {
-    Group group{};
-    if (!shared::read(slot, group)) continue;
-    if (group.rank >= 0 && group.rank < group.size && group.size <= kLargestGroup) {
+    if (Group group{}; shared::load(slot.serial) != 0 && shared::read(slot, group))
       process.groups.push_back(group);
-    }
   }
   shared::copy(process.counters, journal.counters);
   copy_calls(process, journal);
@@ -172,7 +167,52 @@ Process take_snapshot(const Journal& journal) {
   process.launches = copy_ring(journal.launches, process.counters.launches);
   process.operations = copy_ring(journal.operations, process.counters.operations);
   copy_stacks(process, journal);
+  repair(process);
   return process;
+}
+
+void repair(Process& process) {
+  process.identity.world_size = std::clamp(process.identity.world_size, 0, kLargestGroup);
+  for (Census* census : {&process.census, &process.inspection}) {
+    if (census->count > Census::kCapacity) *census = {};
+  }
+  std::erase_if(process.groups, [](const Group& group) {
+    return group.rank < 0 || group.rank >= group.size || group.size > kLargestGroup;
+  });
+  const auto by_serial = [](auto& records) {
+    const auto is_before = [](const auto& a, const auto& b) { return a.serial < b.serial; };
+    if (!std::is_sorted(records.begin(), records.end(), is_before))
+      std::sort(records.begin(), records.end(), is_before);
+  };
+  by_serial(process.calls);
+  by_serial(process.launches);
+  by_serial(process.operations);
+  for (StackId id = 0; id < process.nodes.size(); ++id) {
+    if (process.nodes[id].parent >= id) process.nodes[id].parent = 0;
+  }
+}
+
+// A process is too large to be swapped about in a sort.
+void put_in_order(Job& job) {
+  std::unordered_set<int> observed;
+  for (const Process& process : job.processes) {
+    if (process.identity.role == Role::kRank) observed.insert(process.rank());
+  }
+  std::erase_if(job.unheard, [&](const Process& process) { return observed.contains(process.rank()); });
+  for (std::vector<Process>* processes : {&job.processes, &job.unheard}) {
+    std::vector<size_t> source(processes->size());
+    std::iota(source.begin(), source.end(), 0);
+    std::ranges::sort(source, {}, [&](size_t at) {
+      const Identity& identity = (*processes)[at].identity;
+      return std::tuple(identity.rank, identity.started, identity.pid);
+    });
+    for (size_t start = 0; start < source.size(); ++start) {
+      size_t at = start;
+      for (; source[at] != start; at = std::exchange(source[at], at))
+        std::swap((*processes)[at], (*processes)[source[at]]);
+      source[at] = at;
+    }
+  }
 }
 
 void add_process(Job& job, Process process) {

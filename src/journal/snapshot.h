@@ -44,7 +44,7 @@ struct Process {
   std::vector<Launch> launches;  // oldest first, as are the operations
   std::vector<DeviceOperation> operations;
   std::vector<StackNode> nodes;  // a parent always comes before its children
-  std::string strings;
+  std::shared_ptr<const std::string> strings = std::make_shared<const std::string>();
   Liveness liveness = Liveness::kAlive;
 
   // The rest is set only for a process that is known from a bulletin. Its paths name another node's files,
@@ -79,6 +79,12 @@ Process take_snapshot(const Journal& journal);
 
 // A process that drives several GPUs is added once for each, so that the checks see one rank at a time.
 void add_process(Job& job, Process process);
+
+// Sorts the processes, and drops each unheard rank that has also been observed.
+void put_in_order(Job& job);
+
+// Establishes what the checks rely on, whatever a damaged journal or another node has supplied.
+void repair(Process& process);
 
 // The same as Process::splits_of, straight from a journal.
 bool read_splits(const Journal& journal, const Call& call, int group_size, std::vector<int64_t>& elements);

@@ -6,9 +6,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <sys/random.h>
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <csignal>
 #include <cstdlib>
 
 #include "journal/hash.h"
@@ -58,6 +60,34 @@ bool write_all(int descriptor, std::string_view bytes) {
     bytes.remove_prefix(written);
   }
   return true;
+}
+
+// A closed pipe must not end a process that would otherwise never have written to it.
+void write_to_stderr(std::string_view text) {
+  sigset_t pipe_signal;
+  sigset_t before;
+  sigemptyset(&pipe_signal);
+  sigaddset(&pipe_signal, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &pipe_signal, &before);
+  if (const timespec at_once{}; !write_all(STDERR_FILENO, text) && errno == EPIPE)
+    sigtimedwait(&pipe_signal, nullptr, &at_once);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+bool replace_file(const std::string& path, std::string_view bytes) {
+  const std::string draft = fmt::format("{}.{:x}.partial", path, unique_number());
+  const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  if (descriptor < 0) return false;
+  const bool written = write_all(descriptor, bytes);
+  if (close(descriptor) == 0 && written && rename(draft.c_str(), path.c_str()) == 0) return true;
+  unlink(draft.c_str());
+  return false;
+}
+
+uint64_t unique_number() {
+  uint64_t random = 0;
+  if (getrandom(&random, sizeof random, GRND_NONBLOCK) != sizeof random) random = machine_id();
+  return hash_of(random, read_clock(CLOCK_REALTIME), gettid());
 }
 
 std::vector<std::string> list_directory(const std::string& path) {

@@ -32,6 +32,9 @@ std::optional<std::string> read_file(const std::string& path, size_t limit = siz
 
 // Async-signal-safe. One write(2), unless the descriptor takes less.
 bool write_all(int descriptor, std::string_view bytes);
+void write_to_stderr(std::string_view text);
+// A reader sees the old content or the new, and never a part. The file is private to its owner.
+bool replace_file(const std::string& path, std::string_view bytes);
 
 // Sorted, without "." and "..". Empty if it cannot be read.
 std::vector<std::string> list_directory(const std::string& path);
@@ -51,6 +54,10 @@ std::optional<TaskStatus> task_status(pid_t pid, pid_t tid = 0);
 
 Nanos ticks_to_nanos(uint64_t ticks);
 uint64_t machine_id();
+// By its pid, so a process in another pid namespace is gone.
 Liveness liveness_of(const Identity& identity);
+
+// Differs between any two calls, in any process on any machine.
+uint64_t unique_number();
 
 }  // namespace guard

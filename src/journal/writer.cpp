@@ -94,8 +94,7 @@ void begin_wait(ThreadSlot& slot, const ThreadSlot& wait) {
 
 void end_wait(ThreadSlot& slot) { shared::store(slot.since, 0); }
 
-void stop_group(Journal& journal, uint64_t key, Nanos now) {
-  Verdicts& verdicts = journal.verdicts;
+void stop_group(Verdicts& verdicts, uint64_t key, Nanos now) {
   if (has_stopped(verdicts, key)) return;
   shared::store(verdicts.time, now);
   const uint64_t count = shared::add(verdicts.count, 1);

@@ -30,7 +30,7 @@ Group* write_group(Journal& journal, Group group);
 void begin_wait(ThreadSlot& slot, const ThreadSlot& wait);
 void end_wait(ThreadSlot& slot);
 
-void stop_group(Journal& journal, uint64_t key, Nanos now);
+void stop_group(Verdicts& verdicts, uint64_t key, Nanos now);
 bool has_stopped(const Verdicts& verdicts, uint64_t key);
 
 }  // namespace guard

@@ -26,8 +26,9 @@ Job observe_job() {
   const std::string run = current_run();
   Job job = run.empty() ? Job{.now = now()} : read_job(run);
   // Its file may be missing: the disk was full, or someone cleared the directory.
-  if (std::ranges::count(job.processes, state().pid,
-                         [](const Process& process) { return process.identity.pid; }) == 0) {
+  if (std::ranges::none_of(job.processes, [](const Process& process) {
+        return !process.sources && is_same_process(process.identity, own_journal().identity);
+      })) {
     add_process(job, take_snapshot(own_journal()));
   }
   return job;
@@ -46,7 +47,7 @@ bool announce(Finding& finding) {
 
 void enforce(const Finding& finding) {
   if (!state().options.may_stop_job()) return;
-  for (const uint64_t group : finding.broken_groups) stop_group(own_journal(), group, now());
+  for (const uint64_t group : finding.broken_groups) stop_group(own_journal().verdicts, group, now());
 }
 
 void announce_pending_findings() {

@@ -1,10 +1,7 @@
 #include "monitor/state.h"
 
 #include <fmt/format.h>
-#include <pthread.h>
 #include <unistd.h>
-
-#include <csignal>
 
 #include "journal/system.h"
 
@@ -24,17 +21,7 @@ std::string current_run() {
   return state().run;
 }
 
-// A closed pipe must not end a process that would otherwise never have written to it.
-void print(std::string_view text) {
-  sigset_t pipe_signal;
-  sigset_t before;
-  sigemptyset(&pipe_signal);
-  sigaddset(&pipe_signal, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &pipe_signal, &before);
-  if (const timespec at_once{}; !write_all(STDERR_FILENO, text) && errno == EPIPE)
-    sigtimedwait(&pipe_signal, nullptr, &at_once);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-}
+void print(std::string_view text) { write_to_stderr(text); }
 
 bool use_colour() { return state().options.colour_allowed && isatty(STDERR_FILENO) != 0; }
 

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "journal/system.h"
@@ -17,7 +16,7 @@ std::string path_of(const std::string& run, const Finding& finding) {
 
 // A finding gets its real name only once it is whole. Returns an empty path on failure.
 std::string write_draft(const std::string& run, const Finding& finding) {
-  std::string path = fmt::format("{}.{}.partial", path_of(run, finding), syscall(SYS_gettid));
+  std::string path = fmt::format("{}.{}.partial", path_of(run, finding), unique_number());
   const std::string text = serialise(finding);
   const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0600);
   if (descriptor < 0) return "";
@@ -40,8 +39,7 @@ bool claim_finding(const std::string& run, const Finding& finding) {
 }
 
 void replace_finding(const std::string& run, const Finding& finding) {
-  const std::string draft = write_draft(run, finding);
-  if (!draft.empty() && rename(draft.c_str(), path_of(run, finding).c_str()) != 0) unlink(draft.c_str());
+  replace_file(path_of(run, finding), serialise(finding));
 }
 
 void remove_finding(const std::string& run, const Finding& finding) { unlink(path_of(run, finding).c_str()); }

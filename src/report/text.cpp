@@ -22,21 +22,6 @@ std::string paint(const std::string& text, const char* style, bool colour) {
   return colour ? fmt::format("\x1b[{}m{}\x1b[0m", style, text) : text;
 }
 
-std::string source_text(const std::string& path, int number) {
-  constexpr size_t kLongest = 160;
-  const std::string file = read_file(path).value_or("");
-  size_t start = 0;
-  for (int line = 1; line < number && start != std::string::npos; ++line) {
-    start = file.find('\n', start);
-    if (start != std::string::npos) ++start;
-  }
-  if (number < 1 || start == std::string::npos) return "";
-  std::string text = file.substr(start, file.find('\n', start) - start);
-  text.erase(0, text.find_first_not_of(" \t"));
-  text.erase(text.find_last_not_of(" \t\r") + 1);
-  return shortened(text, kLongest);
-}
-
 std::string wrap(std::string_view text, size_t indent) {
   std::string wrapped;
   while (indent + text.size() > kWidth) {
@@ -50,11 +35,25 @@ std::string wrap(std::string_view text, size_t indent) {
 
 }  // namespace
 
+std::string source_text(const std::string& file, int number) {
+  constexpr size_t kLongest = 160;
+  size_t start = 0;
+  for (int line = 1; line < number && start != std::string::npos; ++line) {
+    start = file.find('\n', start);
+    if (start != std::string::npos) ++start;
+  }
+  if (number < 1 || start == std::string::npos) return "";
+  std::string text = file.substr(start, file.find('\n', start) - start);
+  text.erase(0, text.find_first_not_of(" \t"));
+  text.erase(text.find_last_not_of(" \t\r") + 1);
+  return shortened(text, kLongest);
+}
+
 void attach_sources(Finding& finding) {
   Lines lines;
   for (Line& line : finding.lines) {
     if (!line.source_file.empty()) {
-      const std::string source = source_text(line.source_file, line.source_line);
+      const std::string source = source_text(read_file(line.source_file).value_or(""), line.source_line);
       if (source.empty()) continue;
       line = {line.text + source};
     }
@@ -84,6 +83,13 @@ std::string render(const Finding& finding, bool colour, const std::string& run) 
   }
   if (!run.empty()) text += fmt::format("  more: guard report {}\n", printable(run));
   return text;
+}
+
+std::string render_pointer(const Finding& finding, const std::string& host, const std::string& run) {
+  return printable(fmt::format("libguard: {}: {} (the full report is {}from: guard report {})", finding.check,
+                               finding.summary,
+                               host.empty() ? "" : fmt::format("in the output of {}, and ", host), run)) +
+         "\n";
 }
 
 std::string render_cleared(const Finding& stall) {

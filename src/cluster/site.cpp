@@ -1,0 +1,59 @@
+#include "cluster/site.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+#include <climits>
+
+#include "journal/hash.h"
+#include "journal/run_directory.h"
+#include "journal/shared.h"
+#include "journal/system.h"
+
+namespace guard {
+
+bool Resident::is_rank() const { return shared::load(journal->identity.role) == Role::kRank; }
+
+bool Resident::has_ended() const {
+  return liveness == Liveness::kGone || shared::load(journal->ending.kind) != EndKind::kNone;
+}
+
+Process Resident::snapshot() const {
+  Process process = take_snapshot(*journal);
+  process.liveness = liveness;
+  return process;
+}
+
+// A run's name has the time and a pid in it, which two nodes may yet share.
+uint64_t Site::node() const {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  std::array<char, PATH_MAX> path{};
+  return hash_of(
+      std::string_view(realpath(run().c_str(), path.data()) != nullptr ? path.data() : run().c_str()),
+      std::string_view(host.data()));
+}
+
+// Ranks are remembered even if someone clears the directory. Workers come and go, and are not.
+std::vector<Resident> RunSite::residents() {
+  std::vector<Resident> residents;
+  for (const std::string& name : list_directory(run_)) {
+    if (!name.ends_with(kJournalSuffix) || known_.contains(name)) continue;
+    std::string problem;
+    const Resident found{map_journal(fmt::format("{}/{}", run_, name), problem)};
+    if (!found.journal) continue;
+    if (found.is_rank()) {
+      known_.emplace(name, found);
+    } else {
+      residents.push_back({found.journal, liveness_of(*found.journal, run_)});
+    }
+  }
+  for (auto& [name, rank] : known_) {
+    if (rank.liveness != Liveness::kGone) rank.liveness = liveness_of(*rank.journal, run_);
+    residents.push_back(rank);
+  }
+  return residents;
+}
+
+void RunSite::print(std::string_view text) { write_to_stderr(text); }
+
+}  // namespace guard

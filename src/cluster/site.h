@@ -1,0 +1,51 @@
+// The node that a delegate speaks for: its processes, its run and its output.
+#pragma once
+
+#include <map>
+
+#include "journal/reader.h"
+
+namespace guard {
+
+struct Resident {
+  MappedJournal journal;
+  Liveness liveness = Liveness::kAlive;
+
+  bool is_rank() const;
+  // It is gone, or has recorded that it is going.
+  bool has_ended() const;
+  Process snapshot() const;
+};
+
+class Site {
+ public:
+  Site() = default;
+  Site(const Site&) = delete;
+  Site& operator=(const Site&) = delete;
+  virtual ~Site() = default;
+
+  virtual std::vector<Resident> residents() = 0;
+  virtual const std::string& run() const = 0;
+  virtual void print(std::string_view text) = 0;
+  virtual bool uses_colour() const { return false; }
+
+  uint64_t node() const;
+};
+
+// The journals in a run on this machine. It prints to stderr.
+class RunSite : public Site {
+ public:
+  explicit RunSite(std::string run, bool colour = false) : run_(std::move(run)), colour_(colour) {}
+
+  std::vector<Resident> residents() override;
+  const std::string& run() const override { return run_; }
+  void print(std::string_view text) override;
+  bool uses_colour() const override { return colour_; }
+
+ private:
+  std::string run_;
+  bool colour_;
+  std::map<std::string, Resident> known_;
+};
+
+}  // namespace guard

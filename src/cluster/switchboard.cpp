@@ -1,0 +1,46 @@
+#include "cluster/switchboard.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <climits>
+
+#include "journal/reader.h"
+#include "journal/shared.h"
+
+namespace guard {
+
+void Switchboard::ring() {
+  shared::add(doorbell, 1);
+  syscall(SYS_futex, &doorbell, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+}
+
+void Switchboard::wait(uint32_t seen, Nanos longest) {
+  const timespec timeout{longest / kSecond, longest % kSecond};
+  if (longest > 0) syscall(SYS_futex, &doorbell, FUTEX_WAIT, seen, &timeout, nullptr, 0);
+}
+
+std::shared_ptr<Switchboard> open_switchboard(const std::string& run, bool create) {
+  const std::string path = fmt::format("{}/{}", run, kSwitchboardName);
+  const int descriptor =
+      open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | (create ? O_CREAT : 0), 0600);
+  if (descriptor < 0) return nullptr;
+  // A store into a hole of a file on a full disk raises SIGBUS.
+  struct stat status {};
+  const bool is_whole = (!create || posix_fallocate(descriptor, 0, sizeof(Switchboard)) == 0) &&
+                        fstat(descriptor, &status) == 0 && status.st_size == sizeof(Switchboard);
+  void* memory = is_whole
+                     ? mmap(nullptr, sizeof(Switchboard), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0)
+                     : MAP_FAILED;
+  close(descriptor);
+  if (memory == MAP_FAILED) return nullptr;
+  return {static_cast<Switchboard*>(memory),
+          [](Switchboard* mapped) { munmap(mapped, sizeof(Switchboard)); }};
+}
+
+}  // namespace guard

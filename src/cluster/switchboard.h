@@ -1,0 +1,72 @@
+// How the ranks of one node reach its delegate: a small file in their run, which all of them map.
+//
+// It also holds what must outlast a delegate, so that another rank, or the launcher, can carry on for it.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "journal/layout.h"
+
+namespace guard {
+
+enum class LinkState : uint32_t {
+  kNone,    // no other node is known
+  kLinked,  // findings are for the job's chair to reach
+  kLost,    // there are other nodes, and no way to reach them
+};
+
+// Where the nodes meet.
+struct Venue {
+  uint64_t job;       // names the job in the store
+  uint64_t world;     // changes when the ranks make their world again
+  uint32_t restart;   // by the launcher's count
+  uint16_t port;      // zero if the job has no store
+  uint16_t may_stop;  // the mode lets a finding stop the job
+  std::array<char, 256> host;
+  std::array<char, 1024> shared_directory;
+};
+
+// This node's place in one attempt of the job.
+struct Enrolment {
+  uint64_t attempt;  // zero if it has none
+  uint64_t world;    // as the venue had it
+  uint64_t board;    // names the board in the shared directory, or zero for the store
+  uint32_t index;
+  uint32_t is_seated;
+};
+
+struct Switchboard {
+  uint64_t holder;  // the process whose thread is the delegate, or zero
+  Nanos held;       // when it last showed that it runs
+  uint32_t doorbell;
+  LinkState state;
+
+  // Ranks ask by raising these times. A request is answered once `served` has passed it.
+  Nanos troubled;  // a rank is failing, or has met a call that is wrong
+  Nanos leaving;   // the last rank is exiting, or the store is about to go
+  Nanos nudged;    // the job is starting or ending, so be quick
+  Nanos served;
+  Nanos unserved;  // the same for requests that no other node could hear
+
+  Nanos inspection_wanted;
+  Nanos clock_offset;  // from this machine's clock to the job's
+  Nanos clock_error;
+  uint32_t nodes;
+  uint32_t speaks;          // it prints whole reports if the nodes lose touch
+  uint32_t has_signed_off;  // its last bulletin is out
+  uint32_t store_is_lost;
+  Verdicts stopped;
+  std::array<char, 64> reporter;  // the host that printed the latest finding, if that is another node
+  Enrolment enrolment;
+  Venue venue;
+
+  void ring();
+  // Returns early if anyone has rung since `doorbell` had the value `seen`.
+  void wait(uint32_t seen, Nanos longest);
+};
+
+// Null if there is none, or it cannot be made.
+std::shared_ptr<Switchboard> open_switchboard(const std::string& run, bool create);
+
+}  // namespace guard

@@ -1,0 +1,100 @@
+// The encoding of everything that passes between nodes.
+//
+// A message has one function that visits its fields, and it runs with a Packer or an Unpacker, so the two
+// directions cannot drift apart. Any change to a message needs a new kWireVersion. Bulletins are also kept as
+// files, so a reader for the old version must then stay.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace guard {
+
+constexpr uint8_t kWireVersion = 1;
+// PyTorch's store closes a connection that sends it more than 8 MiB at once.
+constexpr size_t kLongestMessage = size_t{7} << 20;
+
+// A record is sent as its differences from the one before it of the same size.
+class RecordHistory {
+ protected:
+  std::span<uint32_t> previous_record(size_t bytes);
+
+ private:
+  std::map<size_t, std::vector<uint32_t>> previous_;
+};
+
+class Packer : RecordHistory {
+ public:
+  explicit Packer(char kind) : bytes_{'g', kind, static_cast<char>(kWireVersion)} {}
+
+  template <class... Numbers>
+  void numbers(const Numbers&... values) {
+    (put(static_cast<uint64_t>(values)), ...);
+  }
+  void text(const std::string& value, size_t longest);
+  template <class Record>
+  void record(const Record& value) {
+    put_record(&value, sizeof value);
+  }
+  template <class Item, class Visit>
+  void list(std::vector<Item>& items, size_t most, Visit visit) {
+    const size_t count = std::min(items.size(), most);
+    put(count);
+    for (Item& item : std::span(items.data(), count)) visit(item);
+  }
+  template <class Item, class Visit>
+  void optional(std::optional<Item>& item, Visit visit) {
+    put(item.has_value() ? 1 : 0);
+    if (item) visit(*item);
+  }
+
+  std::string finish();
+
+ private:
+  void put(uint64_t value);
+  void put_record(const void* record, size_t bytes);
+
+  std::string bytes_;
+};
+
+// Every member throws std::runtime_error, naming the cause, if the message is not whole or would take more
+// than `room` bytes of memory.
+class Unpacker : RecordHistory {
+ public:
+  Unpacker(std::string_view bytes, char kind, size_t room);
+
+  template <class... Numbers>
+  void numbers(Numbers&... values) {
+    ((values = static_cast<Numbers>(take())), ...);
+  }
+  void text(std::string& value, size_t longest);
+  template <class Record>
+  void record(Record& value) {
+    take_record(&value, sizeof value);
+  }
+  template <class Item, class Visit>
+  void list(std::vector<Item>& items, size_t most, Visit visit) {
+    items.resize(take_count(most, sizeof(Item)));
+    for (Item& item : items) visit(item);
+  }
+  template <class Item, class Visit>
+  void optional(std::optional<Item>& item, Visit visit) {
+    if (take() != 0) visit(item.emplace());
+  }
+
+ private:
+  uint64_t take();
+  size_t take_count(size_t most, size_t bytes_each);
+  void take_record(void* record, size_t bytes);
+
+  std::string_view rest_;
+  size_t room_;
+};
+
+}  // namespace guard
