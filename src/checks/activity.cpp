@@ -145,4 +145,19 @@ Activity describe_activity(const Process& process, Nanos since) {
   return activity;
 }
 
+Activity describe_last_activity(const Process& process, Nanos since) {
+  const Stack stack = was_cancelled(process) ? process.stack(process.ending.stack) : Stack{};
+  if (stack.empty()) {
+    Activity activity = describe_activity(process, since);
+    activity.visibly_busy = false;
+    return activity;
+  }
+  Activity activity{.headline = "was at " + place_text(process, stack)};
+  activity.evidence = {{"rank", process.rank()}, {"state", "ended"}, {"last_stack", stack_value(stack)}};
+  activity.lines = {
+      {}, {fmt::format("  the signal found rank {} ({}) at:", process.rank(), process_text(process))}};
+  append(activity.lines, stack_lines(process, stack, "    "));
+  return activity;
+}
+
 }  // namespace guard

@@ -17,4 +17,7 @@ struct Activity {
 // An inspection from before `since` is of an earlier wait, and is not used.
 Activity describe_activity(const Process& process, Nanos since);
 
+// The same for a job that has been cancelled: where the signal found it.
+Activity describe_last_activity(const Process& process, Nanos since);
+
 }  // namespace guard

@@ -30,9 +30,13 @@ Difference compare_payloads(Payload sent, Payload buffer, bool reduced, Fit fit)
              : Difference::kDtype;
 }
 
-// A call that has timed out pairs with nothing. The backend fails the later one by itself.
-bool had_failed_before(const Call& call, const Call& later) {
-  return call.state == CallState::kFailed && call.ended < later.issued;
+// A call that has timed out pairs with nothing. The backend fails the later one by itself. But a mismatch
+// fails a call too, at once, and so closer to the later call than two nodes' clocks can tell.
+bool had_failed_before(const Side& side, const Side& later) {
+  const Nanos slack = side.clock_error + later.clock_error;
+  const bool is_likely = side.may_be_out_of_step || later.may_be_out_of_step;
+  return side.call.state == CallState::kFailed &&
+         side.call.ended + (is_likely ? -slack : slack) < later.call.issued;
 }
 
 // A C program moves raw bytes as ncclChar, which is signed.
@@ -55,7 +59,7 @@ Difference compare_exchange(const Side& sender, const Side& receiver) {
 
 Difference compare_calls(const Side& a, const Side& b) {
   if (is_set_up(a.call.op) || (a.call.batch != 0 && a.call.batch == b.call.batch)) return Difference::kNone;
-  if (had_failed_before(a.call, b.call) || had_failed_before(b.call, a.call)) return Difference::kNone;
+  if (had_failed_before(a, b) || had_failed_before(b, a)) return Difference::kNone;
   if (is_transfer(a.call.op) && is_transfer(b.call.op)) {
     const bool a_sends = a.call.op == Op::kSend;
     return compare_payloads(payload_of(a_sends ? a.call : b.call), payload_of(a_sends ? b.call : a.call),

@@ -14,6 +14,9 @@ struct Side {
   const Call& call;
   int rank;                         // in the group
   std::span<const int64_t> splits;  // of an all-to-all; empty if unknown
+  Nanos clock_error = 0;
+  // It may have timed out, or comes after a failed call. Clocks then get the benefit of the doubt.
+  bool may_be_out_of_step = false;
 };
 
 Difference compare_calls(const Side& a, const Side& b);

@@ -9,6 +9,7 @@
 
 #include "checks/device_error.h"
 #include "checks/endings.h"
+#include "checks/machines.h"
 #include "checks/places.h"
 #include "checks/words.h"
 #include "journal/hash.h"
@@ -227,7 +228,8 @@ const Process* failed_process(const Job& job, const Process& process) {
   }
   if (process.identity.role != Role::kHelper) return nullptr;
   const auto owner = std::ranges::find_if(job.processes, [&](const Process& other) {
-    return other.identity.pid == process.identity.owner_pid && has_failed(other);
+    return other.identity.pid == process.identity.owner_pid && share_machine(other, process) &&
+           has_failed(other);
   });
   return owner == job.processes.end() ? nullptr : &*owner;
 }
@@ -239,6 +241,7 @@ Finding describe_fault(const Process& process, const Fault& fault, const Process
   Finding finding{.check = std::string(check_of(fault.rule)), .summary = summarise(fault)};
   finding.culprits = {std::max(failed.rank(), 0)};
   finding.time = fault.time;
+  finding.clock_error = process.clock_error;
   finding.key = hash_of(check_of(fault.rule), static_cast<int>(fault.rule));
   for (const Frame& frame : stack)
     finding.key = hash_of(finding.key, std::string_view(frame.file), frame.line);

@@ -36,7 +36,7 @@ void add_rank_lost(std::vector<Finding>& findings, Finding lost) {
 
 void sort_findings(std::vector<Finding>& findings) {
   std::ranges::stable_sort(findings, {}, [](const Finding& finding) {
-    return std::tuple(!is_error(finding), finding.cleared_after != 0, finding.time);
+    return std::tuple(!is_error(finding), finding.cleared_after != 0, finding.order_time());
   });
 }
 
@@ -53,22 +53,26 @@ std::vector<Finding> run_checks(const Job& job) {
 
   const bool has_verdict =
       std::ranges::any_of(job.processes, [](const Process& process) { return process.verdicts.count != 0; });
-  const auto timeout = mismatches.empty() && !has_verdict ? check_timeout(roster) : std::nullopt;
+  const bool is_unexplained = mismatches.empty() && !has_verdict;
+  const auto cut_off = is_unexplained ? check_failure_beside_unreachable(roster) : std::nullopt;
   if (auto deadlock = check_deadlock(roster, waits); deadlock && mismatches.empty())
     findings.push_back(*deadlock);
   auto lost = check_rank_lost(roster, waits);
   const auto is_lost_to_nccl = [&](const Process& process) {
-    return process.device_error && std::ranges::count(lost->culprits, process.rank()) != 0 &&
+    return process.device_error && std::ranges::binary_search(lost->culprits, process.rank()) &&
            ended_at(process) - process.device_error->time < 5 * kSecond;
   };
-  const bool has_cause = std::ranges::any_of(findings, is_error) ||
+  const bool has_cause = std::ranges::any_of(findings, is_error) || cut_off ||
                          (lost && std::ranges::none_of(job.processes, is_lost_to_nccl));
   for (Finding& finding : check_device_errors(roster, has_cause)) findings.push_back(std::move(finding));
   if (lost) add_rank_lost(findings, std::move(*lost));
   if (std::ranges::any_of(findings, is_error)) {
     std::erase_if(findings, std::not_fn(is_error));
   } else {
-    if (auto stall = timeout ? timeout : check_stall(roster, waits)) findings.push_back(std::move(*stall));
+    auto stall = is_unexplained ? check_timeout(roster) : std::nullopt;
+    if (!stall && is_unexplained) stall = check_cancelled(job);
+    if (!stall) stall = cut_off ? cut_off : check_stall(roster, waits);
+    if (stall) findings.push_back(std::move(*stall));
   }
   sort_findings(findings);
   return findings;

@@ -12,9 +12,16 @@ bool is_handling_its_fault(const Entrant& entrant, const std::string& exception)
   const Process& process = *entrant.process;
   return process.fault && (exception.starts_with("IndexError") || exception.starts_with("RuntimeError")) &&
          process.fault->backward_passes == process.counters.backward_passes &&
+         (process.has_all_calls || entrant.call->serial <= 1 ||
+          process.call(entrant.call->serial - 1) != nullptr) &&
          std::ranges::none_of(process.calls, [&](const Call& call) {
            return call.issued > process.fault->time && call.serial < entrant.call->serial;
          });
+}
+
+// Where the clocks leave the order open, a rank with a fault of its own comes first.
+Nanos clean_up_time(const Entrant& entrant) {
+  return entrant.call->issued + (entrant.process->fault ? -1 : 1) * entrant.process->clock_error;
 }
 
 }  // namespace
@@ -26,7 +33,7 @@ Finding explain_mismatch(const Mismatch& mismatch) {
   for (const Entrant& entrant : mismatch.entrants) {
     if (entrant.call->handling == 0) continue;
     ranks.push_back(entrant.process->rank());
-    if (first == nullptr || entrant.call->issued < first->call->issued) first = &entrant;
+    if (first == nullptr || clean_up_time(entrant) < clean_up_time(*first)) first = &entrant;
   }
   if (first == nullptr) return finding;
 

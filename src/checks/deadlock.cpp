@@ -32,8 +32,9 @@ bool is_at_rest(const Process& process, const std::vector<Wait>& waits, Nanos no
   if (last_change == 0 || process.liveness != Liveness::kAlive) return false;
   for (const Call& call : process.calls) last_change = std::max({last_change, call.issued, call.ended});
   const Census& census = process.census;
-  return now - last_change >= kSettleTime && now - census.taken < kSecond && census.quiet_since != 0 &&
-         now - census.quiet_since >= kSettleTime / 2 && !has_free_thread(process);
+  return has_settled(process, last_change, now) && now - census.taken < kSecond + process.clock_error &&
+         census.quiet_since != 0 && now - census.quiet_since >= kSettleTime / 2 + process.clock_error &&
+         !has_free_thread(process);
 }
 
 bool can_be_met(const Need& need, const Stuck& stuck) {
@@ -70,7 +71,7 @@ Stuck find_stuck(const Roster& roster, const std::vector<Wait>& waits) {
   for (const Wait& wait : waits) {
     const bool is_proved = wait.need.is_cycle && !wait.need.is_unproven && !may_end_by_itself(wait);
     if (!is_proved || wait.process->liveness != Liveness::kAlive ||
-        roster.job().now - wait.since() < kSettleTime)
+        !has_settled(*wait.process, wait.since(), roster.job().now))
       continue;
     stuck.insert(wait.process);
     needs.erase(wait.process);
@@ -105,7 +106,7 @@ std::vector<int> find_strays(const std::vector<const Wait*>& waits) {
     }
     const bool most_are_here = absent.size() * 2 < wait->view->members.size() &&
                                (wait->view->members.size() - absent.size()) * 2 > everyone.size();
-    if (most_are_here) return absent;
+    if (most_are_here) return wait->need.is_closed ? absent : ranks_of(wait->need.processes);
   }
   return {};
 }
@@ -170,6 +171,7 @@ std::optional<Finding> check_deadlock(const Roster& roster, const std::vector<Wa
     finding.broken_groups.push_back(wait.group_key());
   }
   finding.culprits = find_strays(involved);
+  std::ranges::sort(finding.culprits);
   finding.summary =
       fmt::format("{} wait for each other, and none can go on", ranks_text(waiting_ranks(involved)));
   finding.lines = {{}};

@@ -97,6 +97,7 @@ Finding describe_failure(const Roster& roster, const Process& process, const Fai
       hash_of(check::kDeviceError, failure.cuda_code, failure.cuda_code != 0 ? 0 : failure.nccl_code);
   finding.is_symptom = failure.cuda_code == 0;
   finding.time = failure.record != nullptr ? failure.record->time : ended_at(process);
+  finding.clock_error = process.clock_error;
   const auto known = [](int code) { return code != 0 ? Value(code) : Value(); };
   finding.evidence = {
       {"cuda_error", known(failure.cuda_code)},

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "checks/places.h"
+#include "checks/roster.h"
 #include "checks/words.h"
 #include "journal/dtype.h"
 
@@ -12,9 +13,9 @@ const Call* dropped_before(const Process& process, uint64_t group, uint64_t seri
   const auto last = std::find_if(process.calls.rbegin(), process.calls.rend(), [&](const Call& call) {
     return call.group == group && call.serial < serial && !is_transfer(call.op);
   });
-  return last != process.calls.rend() && last->state == CallState::kDropped && last->peer == kNoPeer
-             ? &*last
-             : nullptr;
+  if (last == process.calls.rend() || last->state != CallState::kDropped || last->peer != kNoPeer)
+    return nullptr;
+  return serial == UINT64_MAX || has_calls_between(process, last->serial, serial) ? &*last : nullptr;
 }
 
 Lines dropped_lines(const Process& process, const Call& call) {

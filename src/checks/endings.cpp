@@ -9,6 +9,14 @@
 #include "journal/shared.h"
 
 namespace guard {
+namespace {
+
+bool has_raised(const Process& process, std::string_view words) {
+  return process.ending.exception_time != 0 &&
+         shared::text(process.ending.exception).find(words) != std::string::npos;
+}
+
+}  // namespace
 
 Nanos ended_at(const Process& process) {
   if (process.ending.exception_time != 0) return process.ending.exception_time;
@@ -25,6 +33,16 @@ Nanos left_at(const Process& process, uint64_t group_key) {
 
 bool got_signal(const Process& process, int signal) {
   return process.ending.kind == EndKind::kSignal && process.ending.code == signal;
+}
+
+bool was_cancelled(const Process& process) {
+  return process.ending.sender != process.identity.pid &&
+         std::ranges::any_of(std::array{SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU},
+                             [&](int signal) { return got_signal(process, signal); });
+}
+
+bool was_stopped_by_launcher(const Process& process) {
+  return got_signal(process, SIGTERM) && process.ending.sender == process.identity.parent_pid;
 }
 
 bool was_interrupted(const Process& process) {
@@ -46,12 +64,26 @@ bool has_vanished(const Process& process) {
 }
 
 const Call* fatal_call(const Process& process) {
-  const Call* first = nullptr;
+  Nanos went_through = INT64_MIN;
   for (const Call& call : process.calls) {
-    if (call.state == CallState::kFailed && first == nullptr) first = &call;
-    if (call.state == CallState::kFinished && first != nullptr && call.issued > first->ended) first = nullptr;
+    if (call.state == CallState::kFinished) went_through = std::max(went_through, call.issued);
   }
-  return first;
+  const auto first = std::ranges::find_if(process.calls, [&](const Call& call) {
+    return call.state == CallState::kFailed && call.ended >= went_through;
+  });
+  return first == process.calls.end() ? nullptr : &*first;
+}
+
+bool raised_closed_connection(const Process& process) {
+  return has_raised(process, "Connection closed by peer") || has_raised(process, "Connection reset by peer");
+}
+
+bool may_have_timed_out(const Process& process, const Call& failed) {
+  // A shorter timeout counts as a short deadline.
+  constexpr Nanos kShortestOrdinaryTimeout = 30 * kSecond;
+  if (raised_closed_connection(process)) return false;
+  return has_raised(process, "imed out") || process.vitals.timed_out != 0 || failed.short_deadline != 0 ||
+         failed.ended - failed.issued >= kShortestOrdinaryTimeout;
 }
 
 std::string ending_text(const Process& process) {

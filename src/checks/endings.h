@@ -16,12 +16,17 @@ Nanos left_at(const Process& process, uint64_t group_key);
 bool has_failed(const Process& process);
 bool was_interrupted(const Process& process);
 bool got_signal(const Process& process, int signal);
+// It was ended from outside, by a signal that schedulers send for a cancellation or a time limit.
+bool was_cancelled(const Process& process);
+bool was_stopped_by_launcher(const Process& process);
 
 // Gone with no record of its end, which only SIGKILL and the like can cause.
 bool has_vanished(const Process& process);
 
 // The first of the failed calls that it ended on, or null if a later call went through.
 const Call* fatal_call(const Process& process);
+bool raised_closed_connection(const Process& process);
+bool may_have_timed_out(const Process& process, const Call& failed);
 
 std::string ending_text(const Process& process);  // "exited with status 3"
 std::string memory_text(const Process& process);

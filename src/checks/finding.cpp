@@ -7,7 +7,7 @@
 namespace guard {
 
 std::vector<Finding> merge_alike(std::vector<Finding> findings) {
-  std::ranges::stable_sort(findings, {}, &Finding::time);
+  std::ranges::stable_sort(findings, {}, &Finding::order_time);
   std::vector<Finding> merged;
   for (Finding& finding : findings) {
     const auto same = std::ranges::find(merged, finding.key, &Finding::key);

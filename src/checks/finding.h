@@ -63,6 +63,19 @@ bool add_once(std::vector<T>& items, T item) {
   return true;
 }
 
+// A list with an entry for each rank is cut to this length in the evidence.
+constexpr size_t kMostEvidence = 64;
+
+// Adds the values of the first items under `name`. If some are left out, NAME_count is how many there are.
+template <class Items, class Describe>
+void add_list(Value::Object& object, const std::string& name, const Items& items, Describe value_of) {
+  Value::List list;
+  for (auto item = items.begin(); item != items.end() && list.size() < kMostEvidence; ++item)
+    list.emplace_back(value_of(*item));
+  object.emplace_back(name, std::move(list));
+  if (items.size() > kMostEvidence) object.emplace_back(name + "_count", items.size());
+}
+
 struct Finding {
   std::string check;
   Severity severity = Severity::kError;
@@ -80,8 +93,11 @@ struct Finding {
   bool provisional = false;             // ranks that have yet to arrive or to end may change the blame
   std::vector<uint64_t> broken_groups;  // proved unable to go on
   bool is_symptom = false;              // an error that a peer's failure also gives
+  Nanos clock_error = 0;                // of `time`
 
   bool may_only_follow() const { return is_symptom || check == check::kRankLost || check == check::kStall; }
+  // Where the clocks leave the order open, a cause comes before what may only follow.
+  Nanos order_time() const { return may_only_follow() ? time + clock_error : time - clock_error; }
 };
 
 // Ranks that fail alike have one cause. The first stands for them all. Each finding has one culprit.

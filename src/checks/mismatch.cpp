@@ -3,19 +3,27 @@
 #include <algorithm>
 #include <set>
 
+#include "checks/endings.h"
 #include "journal/dtype.h"
 
 namespace guard {
 namespace {
 
+bool may_be_out_of_step(const Process& process, const Call& call) {
+  const Call* failed = fatal_call(process);
+  return (failed != nullptr && failed->serial < call.serial) ||
+         (call.state == CallState::kFailed && may_have_timed_out(process, call));
+}
+
 Mismatch gather_entrants(const Roster& roster, const GroupView& view, int own_rank, const Call& call) {
-  Mismatch mismatch{&view};
+  Mismatch mismatch{.view = &view, .roster = &roster};
   for (int rank = 0; rank < view.size(); ++rank) {
     if (is_transfer(call.op) && rank != own_rank && rank != call.peer) continue;
     const Call* other = rank == own_rank ? &call : roster.counterpart(view, own_rank, call, rank);
     if (other == nullptr) continue;
     const Process* process = view.process(rank);
-    mismatch.entrants.push_back({process, other, rank, process->splits_of(*other, view.size())});
+    mismatch.entrants.push_back({process, other, rank, process->splits_of(*other, view.size()),
+                                 may_be_out_of_step(*process, *other)});
   }
   for (const Entrant& a : mismatch.entrants) {
     for (const Entrant& b : mismatch.entrants) {
@@ -37,6 +45,15 @@ Nanos first_issued(const Mismatch& mismatch) {
   return time;
 }
 
+// Numbers need no clock.
+bool comes_before(const Mismatch& a, const Mismatch& b) {
+  const Call& first = *a.entrants.front().call;
+  const Call& second = *b.entrants.front().call;
+  const bool is_one_series =
+      !is_transfer(first.op) && !is_transfer(second.op) && first.series == second.series;
+  return is_one_series ? first.number < second.number : first_issued(a) < first_issued(b);
+}
+
 std::optional<Mismatch> first_mismatch(const Roster& roster, const GroupView& view) {
   std::optional<Mismatch> first;
   std::set<std::pair<uint32_t, uint64_t>> compared;
@@ -47,7 +64,7 @@ std::optional<Mismatch> first_mismatch(const Roster& roster, const GroupView& vi
       if (!is_transfer(call.op) && !compared.emplace(call.series, call.number).second) continue;
       Mismatch mismatch = gather_entrants(roster, view, rank, call);
       if (mismatch.difference == Difference::kNone) continue;
-      if (!first || first_issued(mismatch) < first_issued(*first)) first = std::move(mismatch);
+      if (!first || comes_before(mismatch, *first)) first = std::move(mismatch);
     }
   }
   return first;

@@ -11,14 +11,16 @@ struct Entrant {
   const Call* call;
   int rank;  // in the group
   std::vector<int64_t> splits;
+  bool may_be_out_of_step = false;
 
-  Side side() const { return {*call, rank, splits}; }
+  Side side() const { return {*call, rank, splits, process->clock_error, may_be_out_of_step}; }
 };
 
 struct Mismatch {
   const GroupView* view;
   std::vector<Entrant> entrants;
   Difference difference = Difference::kNone;
+  const Roster* roster = nullptr;
 };
 
 // The first mismatch of each group. Later ones only follow from it.

@@ -6,6 +6,8 @@
 #include "checks/dropped.h"
 #include "checks/mismatch.h"
 #include "checks/mismatch_advice.h"
+#include "checks/needs.h"
+#include "checks/unreachable.h"
 #include "checks/words.h"
 #include "journal/call_index.h"
 
@@ -147,14 +149,20 @@ std::vector<Row> absent_rows(const Mismatch& mismatch) {
     if (member.process == nullptr) {
       ++unobserved;
     } else if (std::ranges::count(mismatch.entrants, member.process, &Entrant::process) == 0) {
-      const bool made = mismatch.entrants.front().call->series == 0 &&
-                        member.group->issued > mismatch.entrants.front().call->number;
+      const Entrant& first = mismatch.entrants.front();
+      const bool made = has_made_counterpart(*mismatch.view, first.rank, *first.call, member.group->rank);
       (made ? overwritten : late).push_back(member.process->rank());
     }
   }
   std::vector<Row> rows;
   if (!late.empty()) rows.push_back({{ranks_text(late), "not here yet"}});
   if (!overwritten.empty()) rows.push_back({{ranks_text(overwritten), "not observed"}});
+  const std::vector<const Process*> unreachable = unreachable_in(*mismatch.roster, {mismatch.view});
+  if (!unreachable.empty() && unreachable.size() <= unobserved) {
+    rows.push_back({{ranks_text(ranks_of(unreachable)),
+                     fmt::format("unreachable ({})", hosts_text(hosts_of(unreachable)))}});
+    unobserved -= unreachable.size();
+  }
   if (unobserved != 0) rows.push_back({{counted(unobserved, "rank"), "not observed"}});
   return rows;
 }
@@ -254,6 +262,7 @@ Finding describe_mismatch(const Mismatch& mismatch) {
   Value::List calls;
   for (const Entrant& entrant : mismatch.entrants) {
     finding.time = std::max(finding.time, entrant.call->issued);
+    finding.clock_error = std::max(finding.clock_error, entrant.process->clock_error);
     Value::Object call = call_value(*entrant.process, *entrant.call, mismatch.view);
     call.emplace(call.begin(), "rank", entrant.process->rank());
     if (!entrant.splits.empty()) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "journal/dtype.h"
+#include "journal/call_index.h"
 
 namespace guard {
 namespace {
@@ -15,6 +15,11 @@ bool is_pending_transfer(const Call& call) {
 bool may_have_posted(const Roster& roster, const GroupView& view, int own_rank, const Call& call, int rank) {
   if (roster.counterpart(view, own_rank, call, rank) != nullptr) return true;
   const Process& peer = *view.process(rank);
+  const auto is_later = [&](const Call& other) {
+    return is_transfer(other.op) && other.op != call.op && other.number > call.number &&
+           channel_of(other, rank) == channel_of(call, own_rank);
+  };
+  if (!peer.has_all_calls && std::ranges::any_of(peer.calls, is_later)) return true;
   const uint64_t visible = std::ranges::count_if(peer.calls, is_pending_transfer);
   return peer.counters.open_transfers > visible || std::ranges::any_of(peer.calls, [&](const Call& other) {
            return is_pending_transfer(other) && other.group == call.group && other.op != call.op &&
@@ -29,9 +34,9 @@ bool owes_part(const Roster& roster, const GroupView& view, int own_rank, const 
   if (call.backend == Backend::kNccl) {
     const Call* other = roster.counterpart(view, own_rank, call, rank);
     if (other == nullptr) return !has_made_counterpart(view, own_rank, call, rank);
-    return member.process->liveness != Liveness::kAlive && other->state != CallState::kFinished;
+    return !roster.is_running(*member.process) && other->state != CallState::kFinished;
   }
-  if (member.process->liveness != Liveness::kAlive) {
+  if (!roster.is_running(*member.process)) {
     const Call* other = roster.counterpart(view, own_rank, call, rank);
     if (other != nullptr) return other->state == CallState::kPending;
   }
@@ -61,7 +66,9 @@ Need need_of_rejoining(const Job& job, const GroupView& world) {
     }
   }
   need.unobserved.assign(vacant - std::min(vacant, need.processes.size()), -1);
-  need.any_may_suffice = need.processes.size() > vacant;
+  // Ranks that have not been heard may be the ones that fill it.
+  if (vacant != 0 && !job.unheard.empty()) need.unobserved.push_back(-1);
+  need.any_may_suffice = need.processes.size() + need.unobserved.size() > vacant;
   return need;
 }
 
@@ -115,14 +122,17 @@ bool has_made_counterpart(const GroupView& view, int own_rank, const Call& call,
   if (!is_transfer(call.op) && call.series == 0) return member.group->issued > call.number;
   // Old records are overwritten, so only an earlier one on the same channel shows how far the member has
   // come.
+  const bool is_pruned = !member.process->has_all_calls;
   bool is_unknown = is_transfer(call.op) && member.process->counters.calls >= Journal::kCalls;
   for (const Call& other : member.process->calls) {
     const bool pairs = is_transfer(call.op)
                            ? is_transfer(other.op) && other.op != call.op && other.peer == own_rank
-                           : other.op == call.op;
-    if (!pairs || other.group != call.group || other.series != call.series ||
-        other.state == CallState::kCaptured)
+                           : other.op == call.op || (is_pruned && !is_transfer(other.op));
+    if (!pairs || other.group != call.group || other.series != call.series) continue;
+    if (other.state == CallState::kCaptured) {
+      if (is_pruned) return true;
       continue;
+    }
     if (other.number == kUnnumbered || other.number > call.number) return true;
     if (other.state != CallState::kPending || member.process->counters.calls - other.serial < Journal::kCalls)
       is_unknown = false;

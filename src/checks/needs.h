@@ -9,6 +9,10 @@ namespace guard {
 // taken at one instant, and this is what makes them one consistent picture.
 constexpr Nanos kSettleTime = 2 * kSecond;
 
+inline bool has_settled(const Process& process, Nanos since, Nanos now) {
+  return now - since >= kSettleTime + process.clock_error;
+}
+
 struct Need {
   std::vector<const Process*> processes;  // that have yet to do their part
   std::vector<int> unobserved;            // global ranks with no journal; -1 where even that is unknown
@@ -19,6 +23,7 @@ struct Need {
   bool is_cycle = false;  // calls that have all been made stand in each other's way, whatever any thread does
 
   bool is_met() const { return processes.empty() && unobserved.empty(); }
+  bool has(const Process* process) const { return std::ranges::count(processes, process) != 0; }
   std::vector<int> ranks() const;
 };
 

@@ -20,11 +20,14 @@ size_t shared_depth(const std::vector<Place>& places) {
   return depth;
 }
 
-// As it stood at the mismatch: a rank that did not wait may have come by again since.
-uint64_t passes_of(const Entrant& entrant, const Stack& stack, std::string_view site) {
+// As it stood at the mismatch: a rank that did not wait may have come by again since. Nothing if the
+// records that would tell were not sent.
+std::optional<uint64_t> passes_of(const Entrant& entrant, const Stack& stack, std::string_view site) {
   const Process& process = *entrant.process;
   const StackId node = find_site(process, stack, site);
-  if (node == 0) return 0;
+  if (node == 0) return process.has_all_sites ? std::optional<uint64_t>(0) : std::nullopt;
+  if (site != kBackwardSite && !has_calls_between(process, entrant.call->serial, process.counters.calls + 1))
+    return std::nullopt;
   const uint64_t later =
       site == kBackwardSite
           ? static_cast<uint32_t>(process.counters.backward_passes - entrant.call->passes_begun)
@@ -39,6 +42,7 @@ struct Passes {
   bool backward = false;
 
   std::string text() const {
+    if (ranks_by_count.empty()) return "";
     std::vector<std::string> parts;
     for (const auto& [count, ranks] : ranks_by_count) {
       const std::string times =
@@ -55,9 +59,8 @@ Passes count_passes(const Mismatch& mismatch, const Place& place) {
   Passes passes;
   passes.backward = call.backward_pass != 0 && find_site(*place.process, place.stack, kBackwardSite) != 0;
   for (const Entrant& entrant : mismatch.entrants) {
-    const uint64_t count =
-        passes_of(entrant, place.stack, passes.backward ? kBackwardSite : op_name(call.op));
-    passes.ranks_by_count[count].push_back(entrant.process->rank());
+    const auto count = passes_of(entrant, place.stack, passes.backward ? kBackwardSite : op_name(call.op));
+    if (count) passes.ranks_by_count[*count].push_back(entrant.process->rank());
   }
   return passes;
 }
@@ -78,14 +81,14 @@ Parting find_parting(const Mismatch& mismatch) {
   const size_t depth = shared_depth(parting.places);
   std::vector<Row> rows;
   Value::List evidence;
-  Lines sources;
+  std::vector<Lines> sources;
   for (const Place& place : parting.places) {
     const Passes passes = count_passes(mismatch, place);
     parting.counts_differ = parting.counts_differ || passes.ranks_by_count.size() > 1;
     const Frame& frame = parting.places.size() == 1 ? *main_frame(place.stack)
                                                     : place.stack[std::min(depth, place.stack.size() - 1)];
     rows.push_back({{ranks_text(place.ranks), frame_text(*place.process, frame), passes.text()}});
-    sources.push_back(&frame == main_frame(place.stack) ? Line{}
+    sources.push_back(&frame == main_frame(place.stack) ? Lines{}
                                                         : source_line(*place.process, frame, "        "));
     Value::List counts;
     for (const auto& [count, ranks] : passes.ranks_by_count) {
@@ -103,7 +106,7 @@ Parting find_parting(const Mismatch& mismatch) {
   const Lines row_lines = table(rows);
   for (size_t i = 0; i < rows.size(); ++i) {
     parting.lines.push_back(row_lines[i]);
-    if (!sources[i].source_file.empty()) parting.lines.push_back(sources[i]);
+    append(parting.lines, sources[i]);
   }
   return parting;
 }

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "checks/words.h"
+#include "journal/shared.h"
 
 namespace guard {
 namespace {
@@ -82,26 +83,36 @@ std::string place_text(const Process& process, const Stack& stack) {
   return frame == nullptr ? "a place that was not observed" : frame_text(process, *frame);
 }
 
-Line source_line(const Process& process, const Frame& frame, std::string indent) {
-  const auto& field = process.identity.directory;
-  const std::string directory(field.begin(), std::ranges::find(field, '\0'));
-  return {.text = std::move(indent),
-          .source_file = frame.file.starts_with('/') ? frame.file : directory + "/" + frame.file,
-          .source_line = frame.line};
+std::string source_path(const Process& process, const Frame& frame) {
+  return frame.file.starts_with('/') ? frame.file
+                                     : shared::text(process.identity.directory) + "/" + frame.file;
+}
+
+Lines source_line(const Process& process, const Frame& frame, std::string indent) {
+  if (process.sources != nullptr) {
+    constexpr size_t kLongest = 140;
+    const auto found = process.sources->find({frame.file, frame.line});
+    if (found == process.sources->end() || found->second.empty()) return {};
+    return {{indent + shortened(found->second, kLongest)}};
+  }
+  return {{.text = std::move(indent), .source_file = source_path(process, frame), .source_line = frame.line}};
 }
 
 Lines place_lines(const Process& process, const Stack& stack, std::string_view lead) {
   Lines lines = {{fmt::format("  {}{}", lead, place_text(process, stack))}};
   const Frame* first = main_frame(stack);
   if (first == nullptr) return lines;
-  lines.push_back(is_address(*first) ? Line{fmt::format("      (`addr2line -Cfe {} {}` gives the line)",
-                                                        first->file, first->function)}
-                                     : source_line(process, *first, "      "));
+  if (is_address(*first)) {
+    lines.push_back(
+        {fmt::format("      (`addr2line -Cfe {} {}` gives the line)", first->file, first->function)});
+  } else {
+    append(lines, source_line(process, *first, "      "));
+  }
 
   const auto inner_end = stack.rbegin() + (&stack.back() - first);
   if (const auto model = std::find_if(stack.rbegin(), inner_end, is_model_or_trainer); model != inner_end) {
     lines.push_back({"  through " + frame_text(process, *model)});
-    lines.push_back(source_line(process, *model, "      "));
+    append(lines, source_line(process, *model, "      "));
   } else if (const auto wrapper = std::find_if(stack.rbegin(), inner_end, is_parallel_wrapper);
              wrapper != inner_end) {
     lines.push_back({"  through " + frame_text(process, *wrapper)});
@@ -134,7 +145,7 @@ Lines stack_lines(const Process& process, const Stack& stack, const std::string&
     }
     note_gap();
     lines.push_back({indent + frame_text(process, frame), &frame == main_frame(stack)});
-    if (own) lines.push_back(source_line(process, frame, indent + "    "));
+    if (own) append(lines, source_line(process, frame, indent + "    "));
   }
   note_gap();
   return lines;

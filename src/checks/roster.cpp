@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <set>
+
+#include "checks/machines.h"
 #include "checks/places.h"
 #include "checks/words.h"
 #include "journal/call_index.h"
@@ -14,13 +17,28 @@ uint64_t call_key(const Process& process, Op op, uint64_t channel, uint64_t numb
   return hash_of(reinterpret_cast<uintptr_t>(&process), op == Op::kRecv, channel, number);
 }
 
-// A key can come up again when a program makes the same group twice, but the two never live at once.
-bool may_be_same_group(const Group& a, const Group& b) {
-  const auto ended_before = [](const Group& first, const Group& second) {
-    return first.destroyed != 0 && first.destroyed < second.created;
+// A key can come up again when a program makes the same group twice, but the two never live at once. Where
+// the clocks leave that open, records are kept apart only if the key is seen to have come up again.
+bool may_be_same_group(const Member& a, const Member& b, bool is_reused) {
+  const Nanos slack = clock_slack(*a.process, *b.process);
+  const auto ended_before = [&](const Group& first, const Group& second) {
+    return first.destroyed != 0 && first.destroyed + (is_reused ? -slack : slack) < second.created;
   };
-  return a.key == b.key && a.size == b.size &&
-         (a.is_bare != 0 || (!ended_before(a, b) && !ended_before(b, a)));
+  return a.group->size == b.group->size &&
+         (a.group->is_bare != 0 || (!ended_before(*a.group, *b.group) && !ended_before(*b.group, *a.group)));
+}
+
+std::set<uint64_t> reused_keys(const Job& job) {
+  std::vector<std::pair<uint64_t, int>> seats;
+  for (const Process& process : job.processes) {
+    for (const Group& group : process.groups) seats.emplace_back(group.key, group.rank);
+  }
+  std::ranges::sort(seats);
+  std::set<uint64_t> keys;
+  for (size_t i = 1; i < seats.size(); ++i) {
+    if (seats[i] == seats[i - 1]) keys.insert(seats[i].first);
+  }
+  return keys;
 }
 
 int global_rank(const GroupView* view, int rank) {
@@ -50,22 +68,53 @@ std::string GroupView::text() const {
                      ranks.size() == members.size() ? ranks_text(ranks) : counted(size(), "rank"));
 }
 
-Roster::Roster(const Job& job) : job_(job) {
+void Roster::add_groups() {
+  // Sizes come from other nodes, and must not decide how much is allocated.
+  int64_t seats_left = 1 << 22;
+  const std::set<uint64_t> reused = reused_keys(job_);
   std::multimap<uint64_t, size_t> by_key;
-  for (const Process& process : job.processes) {
+  for (const Process& process : job_.processes) {
     for (const Group& group : process.groups) {
+      const Member member{&process, &group};
+      const auto has_room = [&](const GroupView& view) {
+        return view.process(group.rank) == nullptr &&
+               may_be_same_group(view.members[view.observed.front()], member, reused.contains(group.key));
+      };
       auto [candidate, end] = by_key.equal_range(group.key);
-      while (candidate != end && (!may_be_same_group(*groups_[candidate->second].record, group) ||
-                                  groups_[candidate->second].process(group.rank) != nullptr)) {
-        ++candidate;
-      }
+      while (candidate != end && !has_room(groups_[candidate->second])) ++candidate;
       if (candidate == end) {
+        if (group.size > seats_left) continue;
+        seats_left -= group.size;
         candidate = by_key.emplace(group.key, groups_.size());
         groups_.push_back({&group, std::vector<Member>(group.size)});
       }
-      groups_[candidate->second].members[group.rank] = {&process, &group};
+      ++seats_left;
+      GroupView& view = groups_[candidate->second];
+      view.members[group.rank] = member;
+      view.observed.push_back(group.rank);
       group_of_[{&process, group.key}] = candidate->second;
     }
+  }
+  for (GroupView& view : groups_) std::ranges::sort(view.observed);
+}
+
+void Roster::add_unreachable() {
+  std::map<int, const Process*> by_rank;
+  for (const Process& process : job_.unheard) {
+    if (process.liveness == Liveness::kUnreachable && process.rank() >= 0 &&
+        process.identity.role != Role::kHelper)
+      by_rank.emplace(process.rank(), &process);
+  }
+  for (const Process& process : job_.processes) {
+    if (process.identity.role == Role::kRank) by_rank.erase(process.rank());
+  }
+  for (const auto& [rank, process] : by_rank) unreachable_.push_back(process);
+}
+
+Roster::Roster(const Job& job, Nanos cancelled_at) : job_(job), cancelled_at_(cancelled_at) {
+  add_groups();
+  add_unreachable();
+  for (const Process& process : job.processes) {
     const Group* group = nullptr;
     for (const Call& call : process.calls) {
       if (group == nullptr || group->key != call.group) group = process.group(call.group);
@@ -73,6 +122,12 @@ Roster::Roster(const Job& job) : job_(job) {
       calls_.emplace(call_key(process, call.op, channel_of(call, group->rank), call.number), &call);
     }
   }
+}
+
+bool Roster::is_running(const Process& process) const {
+  // A process that is killed was last seen at its last heartbeat.
+  return process.liveness == Liveness::kAlive || (cancelled_at_ != 0 && process.liveness == Liveness::kGone &&
+                                                  process.last_seen() + kSecond >= cancelled_at_);
 }
 
 const GroupView* Roster::group(const Process& process, uint64_t key) const {
@@ -87,6 +142,30 @@ const Call* Roster::counterpart(const GroupView& view, int own_rank, const Call&
   const auto found = calls_.find(
       call_key(*process, is_transfer(call.op) ? op : call.op, channel_of(call, own_rank), call.number));
   return found == calls_.end() ? nullptr : found->second;
+}
+
+bool has_calls_between(const Process& process, uint64_t after, uint64_t before) {
+  if (process.has_all_calls || before <= after) return true;
+  const uint64_t kept = std::ranges::count_if(
+      process.calls, [&](const Call& call) { return call.serial > after && call.serial < before; });
+  return kept == before - after - 1;
+}
+
+std::vector<int> ranks_of(const std::vector<const Process*>& processes) {
+  std::vector<int> ranks;
+  ranks.reserve(processes.size());
+  for (const Process* process : processes) ranks.push_back(process->rank());
+  return ranks;
+}
+
+std::vector<std::string> hosts_of(const std::vector<const Process*>& processes) {
+  std::vector<std::string> hosts;
+  std::set<std::string> seen;
+  for (const Process* process : processes) {
+    std::string host = shared::text(process->identity.host);
+    if (seen.insert(host).second) hosts.push_back(std::move(host));
+  }
+  return hosts;
 }
 
 std::string action_text(const Call& call, const GroupView* view) {

@@ -17,8 +17,10 @@ struct Member {
 struct GroupView {
   const Group* record = nullptr;  // any one member's
   std::vector<Member> members;    // by rank in the group
+  std::vector<int> observed;      // the ranks in the group that have a process, in order
 
   int size() const { return static_cast<int>(members.size()); }
+  bool is_fully_observed() const { return observed.size() == members.size(); }
   const Process* process(int rank) const {
     return rank >= 0 && rank < size() ? members[rank].process : nullptr;
   }
@@ -29,21 +31,35 @@ struct GroupView {
 
 class Roster {
  public:
-  explicit Roster(const Job& job);
+  // With `cancelled_at`, ranks that have ended since that moment count as running.
+  explicit Roster(const Job& job, Nanos cancelled_at = 0);
 
   const Job& job() const { return job_; }
   const std::vector<GroupView>& groups() const { return groups_; }
-  // Null only for a group that `process` has no record of.
+  const std::vector<const Process*>& unreachable() const { return unreachable_; }  // by rank
+  bool is_running(const Process& process) const;
+  // Null for a group that `process` has no record of, or that is too large to be believed.
   const GroupView* group(const Process& process, uint64_t key) const;
   // The call that the member at `rank` made to pair with `call`, if the ring still has it.
   const Call* counterpart(const GroupView& view, int own_rank, const Call& call, int rank) const;
 
  private:
+  void add_groups();
+  void add_unreachable();
+
   const Job& job_;
+  Nanos cancelled_at_;
+  std::vector<const Process*> unreachable_;
   std::vector<GroupView> groups_;
   std::map<std::pair<const Process*, uint64_t>, size_t> group_of_;
   std::unordered_map<uint64_t, const Call*> calls_;
 };
+
+// False if a call that the process made between these two serials may have been left out of its bulletin.
+bool has_calls_between(const Process& process, uint64_t after, uint64_t before);
+
+std::vector<int> ranks_of(const std::vector<const Process*>& processes);
+std::vector<std::string> hosts_of(const std::vector<const Process*>& processes);  // each once
 
 // "all_reduce", "broadcast from rank 0", "send to rank 2 (tag 7)"
 std::string action_text(const Call& call, const GroupView* view);

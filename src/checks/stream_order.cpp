@@ -6,6 +6,7 @@
 #include <set>
 
 #include "checks/endings.h"
+#include "checks/machines.h"
 #include "checks/places.h"
 #include "journal/dtype.h"
 
@@ -120,9 +121,10 @@ class OrderSearch {
       if (has_made_counterpart(view, own_rank, call, rank)) return false;
     } else if (other->state == CallState::kFinished) {
       return false;
-    } else if (member->liveness != Liveness::kAlive) {
+    } else if (!roster_.is_running(*member)) {
       // It may have done its part first, unless this call has been seen to go on for long afterwards.
-      certain = certain && call.seen_pending - member->last_seen() >= kSettleTime / 2;
+      certain = certain &&
+                call.seen_pending - member->last_seen() >= kSettleTime / 2 + clock_slack(process, *member);
     } else {
       const bool held = certain && is_open(*other) && start_batch(*member, *other);
       if (held && certain_.is_closed && &process == &waiter_) add_once(certain_.processes, member);

@@ -7,6 +7,7 @@
 
 #include "checks/places.h"
 #include "checks/stream_order.h"
+#include "checks/threads.h"
 #include "checks/words.h"
 #include "journal/dtype.h"
 
@@ -93,6 +94,11 @@ bool Wait::is_for_own_gpu() const {
          (slot.kind >= WaitKind::kDevice || (slot.kind == WaitKind::kGradients && process->platform));
 }
 
+bool Wait::is_in_background() const {
+  const int64_t thread = slot.on_behalf_of != 0 ? slot.on_behalf_of : slot.tid;
+  return thread != 0 && thread != process->identity.pid && has_free_thread(*process);
+}
+
 Stack Wait::stack() const {
   if (process->census.taken >= slot.since && slot.tid != 0) {
     Stack outer;
@@ -146,6 +152,14 @@ std::vector<Wait> find_waits(const Roster& roster) {
   return waits;
 }
 
+Wait wait_in(const Roster& roster, const Process& process, const Call& call) {
+  return {&process,
+          {call.issued, call.serial, process.identity.pid, WaitKind::kCall},
+          &call,
+          roster.group(process, call.group),
+          need_of(roster, process, call)};
+}
+
 Lines wait_lines(const std::vector<const Wait*>& waits) {
   std::vector<std::pair<std::vector<std::string>, std::vector<int>>> camps;
   std::vector<Visitor> visitors;
@@ -190,7 +204,7 @@ Value waits_value(const std::vector<const Wait*>& waits, Nanos now) {
         {"rank", wait->process->rank()},
         {"waits_for", wait->need.ranks()},
         {"in", wait->text()},
-        {"seconds", static_cast<double>(now - wait->since()) / kSecond},
+        {"seconds", static_cast<double>(std::max<Nanos>(now - wait->since(), 0)) / kSecond},
         {"call", wait->call == nullptr ? Value() : call_value(*wait->process, *wait->call, wait->view)},
         {"stack", stack_value(wait->stack())},
     });

@@ -17,12 +17,17 @@ struct Wait {
   uint64_t group_key() const { return view != nullptr ? view->record->key : kStoreGroup; }
   // It depends on no NCCL call that is still open.
   bool is_for_own_gpu() const;
+  // A listener thread may be left waiting while the process gets on with its work.
+  bool is_in_background() const;
   Stack stack() const;
   std::string text() const;  // "barrier #3 on the default group (gloo, 2 ranks)"
   std::string awaited_text() const;
 };
 
 std::vector<Wait> find_waits(const Roster& roster);
+
+// The wait that a call has ended.
+Wait wait_in(const Roster& roster, const Process& process, const Call& call);
 
 // A row for each set of ranks that wait for the same thing, then the places where they wait.
 Lines wait_lines(const std::vector<const Wait*>& waits);

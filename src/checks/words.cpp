@@ -38,6 +38,15 @@ std::string ranks_do(const std::vector<int>& ranks, std::string_view singular, s
   return fmt::format("{} {}", ranks_text(ranks), is_one(ranks) ? singular : plural);
 }
 
+std::string hosts_text(const std::vector<std::string>& hosts) {
+  constexpr size_t kLongest = 48;
+  std::string text;
+  size_t shown = 0;
+  for (; shown < hosts.size() && (shown == 0 || text.size() + hosts[shown].size() < kLongest); ++shown)
+    text += (shown == 0 ? "" : ", ") + hosts[shown];
+  return shown == hosts.size() ? text : fmt::format("{} and {} more", text, hosts.size() - shown);
+}
+
 std::vector<int64_t> shape_of(const TensorInfo& tensor) {
   return {tensor.sizes.begin(), tensor.sizes.begin() + std::min<int>(tensor.dims, TensorInfo::kMaxDims)};
 }

@@ -13,6 +13,7 @@ std::string rank_numbers(std::vector<int> ranks);       // "0-1,3-7"
 std::string ranks_text(const std::vector<int>& ranks);  // "rank 2", "ranks 0-1,3-7"
 // "rank 2 waits", "ranks 0-1 wait"
 std::string ranks_do(const std::vector<int>& ranks, std::string_view singular, std::string_view plural);
+std::string hosts_text(const std::vector<std::string>& hosts);  // "node1, node2, node3 and 5 more"
 
 std::vector<int64_t> shape_of(const TensorInfo& tensor);
 std::string list_text(const std::vector<int64_t>& numbers);  // "[4, 223]"

@@ -212,7 +212,7 @@ void SourceReader::attach(std::vector<Process>& processes, size_t ranks) {
           if (!of_user && frame.file.find("/torch/") != std::string::npos) continue;
           if (wanted.try_emplace({frame.file, frame.line}).second &&
               !known_.contains({frame.file, frame.line}))
-            unread[source_line(process, frame, "").source_file].emplace_back(frame.file, frame.line);
+            unread[source_path(process, frame)].emplace_back(frame.file, frame.line);
         }
         return stack;
       });
