@@ -1,9 +1,12 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <cstring>
 #include <filesystem>
 
+#include "checks/finding.h"
+#include "report/command/carry.h"
 #include "report/command/commands.h"
 
 namespace guard {
@@ -17,26 +20,45 @@ std::string library_path() {
       fmt::format("libguard.so is not in {} or in ../lib beside it", directory.string()));
 }
 
-void preload_library() {
-  std::string preload = library_path();
-  if (preload.find_first_of(" :") != std::string::npos) {
-    throw std::runtime_error(
-        fmt::format("LD_PRELOAD cannot hold a path with a space or a colon: move {} elsewhere", preload));
+std::string preload_with_library(std::string_view entries) {
+  std::vector<std::string> preloads = {library_path()};
+  if (preloads.front().find_first_of(" :") != std::string::npos) {
+    throw std::runtime_error(fmt::format(
+        "LD_PRELOAD cannot hold a path with a space or a colon: move {} elsewhere", preloads.front()));
   }
-  const char* existing = getenv("LD_PRELOAD");
   // A second copy from another path would record every call twice.
-  for (std::string_view rest = existing != nullptr ? existing : ""; !rest.empty();) {
-    const std::string_view entry = rest.substr(0, rest.find_first_of(" :"));
-    rest.remove_prefix(std::min(rest.size(), entry.size() + 1));
-    if (!entry.empty() && std::filesystem::path(entry).filename() != "libguard.so")
-      preload += fmt::format(":{}", entry);
+  while (!entries.empty()) {
+    const std::string entry(entries.substr(0, entries.find_first_of(" :")));
+    entries.remove_prefix(std::min(entries.size(), entry.size() + 1));
+    if (!entry.empty() && std::filesystem::path(entry).filename() != "libguard.so") add_once(preloads, entry);
   }
-  setenv("LD_PRELOAD", preload.c_str(), 1);
+  return fmt::format("{}", fmt::join(preloads, ":"));
+}
+
+std::string environment_value(const std::string& name) {
+  const char* value = getenv(name.c_str());
+  return value != nullptr ? value : "";
+}
+
+std::vector<std::string> carried_names() {
+  std::vector<std::string> names = {"LD_PRELOAD"};
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string name(*entry, strspn(*entry, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"));
+    if (name.starts_with("GUARD_") && !environment_value(name).empty()) add_once(names, name);
+  }
+  return names;
+}
+
+void preload_library() {
+  setenv("LD_PRELOAD", preload_with_library(environment_value("LD_PRELOAD")).c_str(), 1);
 }
 
 // The command takes this process's place, so its signals and exit status are its own.
-int run_command(const std::vector<std::string>& command) {
+int run_command(const std::vector<std::string>& given) {
+  std::vector<std::string> command = given;
   preload_library();
+  carry_through_mpi(command);
+  carry_through_deepspeed(command);
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (const std::string& argument : command) arguments.push_back(const_cast<char*>(argument.c_str()));

@@ -1,0 +1,2 @@
+#!/bin/sh
+echo "SEEN|$NODE|$LD_PRELOAD|$GUARD_STALL|$GUARD_DIR|$OWN"
