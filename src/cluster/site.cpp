@@ -25,12 +25,10 @@ Process Resident::snapshot() const {
 
 // A run's name has the time and a pid in it, which two nodes may yet share.
 uint64_t Site::node() const {
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
   std::array<char, PATH_MAX> path{};
   return hash_of(
       std::string_view(realpath(run().c_str(), path.data()) != nullptr ? path.data() : run().c_str()),
-      std::string_view(host.data()));
+      std::string_view(host_name()));
 }
 
 // Ranks are remembered even if someone clears the directory. Workers come and go, and are not.

@@ -15,6 +15,21 @@
 
 namespace guard {
 
+std::string loss_text(const Venue& venue) {
+  if (venue.port == 0)
+    return "the other nodes cannot be reached through " + shared::text(venue.shared_directory);
+  return fmt::format("the job's store at {}:{} does not answer", shared::text(venue.host), venue.port);
+}
+
+// Slurm allows 30 s between its SIGTERM and its SIGKILL, and so does torchrun.
+Nanos Switchboard::patience() const {
+  return std::clamp(2 * kSecond + 10 * shared::load(interval), 4 * kSecond, 20 * kSecond);
+}
+
+bool Switchboard::has_answered(Nanos request) const {
+  return std::max(shared::load(served), shared::load(unserved)) >= request;
+}
+
 void Switchboard::ring() {
   shared::add(doorbell, 1);
   syscall(SYS_futex, &doorbell, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);

@@ -18,27 +18,29 @@ enum class LinkState : uint32_t {
 
 // Where the nodes meet.
 struct Venue {
-  uint64_t job;       // names the job in the store
-  uint64_t world;     // changes when the ranks make their world again
-  uint32_t restart;   // by the launcher's count
-  uint16_t port;      // zero if the job has no store
-  uint16_t may_stop;  // the mode lets a finding stop the job
+  uint64_t job;      // names the job in the store
+  uint64_t world;    // changes when the ranks make their world again
+  uint32_t restart;  // by the launcher's count
+  uint16_t port;     // zero if the job has no store
   std::array<char, 256> host;
   std::array<char, 1024> shared_directory;
 };
 
-// This node's place in one attempt of the job.
+std::string loss_text(const Venue& venue);  // "the job's store at node01:29500 does not answer"
+
+// What a node needs to find its place on the board again.
 struct Enrolment {
-  uint64_t attempt;  // zero if it has none
-  uint64_t world;    // as the venue had it
-  uint64_t board;    // names the board in the shared directory, or zero for the store
-  uint32_t index;
-  uint32_t is_seated;
+  uint64_t attempt;  // in the store; zero if it has never reached that
+  uint64_t world;    // as the venue had it then
+  int32_t seat;
+  uint8_t has_seat;
+  uint8_t has_met_others;
 };
 
 struct Switchboard {
   uint64_t holder;  // the process whose thread is the delegate, or zero
   Nanos held;       // when it last showed that it runs
+  Nanos worked;     // when the delegate last finished a step
   uint32_t doorbell;
   LinkState state;
 
@@ -52,14 +54,20 @@ struct Switchboard {
   Nanos inspection_wanted;
   Nanos clock_offset;  // from this machine's clock to the job's
   Nanos clock_error;
-  uint32_t nodes;
+  Nanos interval;           // between the beats of a node
+  Nanos ruled;              // when the latest ruling came
   uint32_t speaks;          // it prints whole reports if the nodes lose touch
   uint32_t has_signed_off;  // its last bulletin is out
-  uint32_t store_is_lost;
+  uint32_t has_warned;
+  uint32_t has_mismatch;  // the job has been proved to have one
   Verdicts stopped;
   std::array<char, 64> reporter;  // the host that printed the latest finding, if that is another node
   Enrolment enrolment;
   Venue venue;
+
+  // How long a failing rank may wait for a verdict.
+  Nanos patience() const;
+  bool has_answered(Nanos request) const;
 
   void ring();
   // Returns early if anyone has rung since `doorbell` had the value `seen`.

@@ -114,7 +114,7 @@ Call CollectiveScope::admit(const void* backend) const {
             .reduction = collective_.reduction,
             .short_deadline = group->short_timeout || is_short_call_timeout(collective_.timeout_ms),
             .tensor = describe(collective_.tensors)};
-  admit_call(*group, call, collective_.splits);
+  admit_call(*group, call, collective_.splits, collective_.is_synchronous);
   return call;
 }
 

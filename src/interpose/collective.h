@@ -7,11 +7,14 @@
 #pragma once
 
 #include <optional>
+#include <tuple>
 #include <vector>
 
 #include "interpose/hook.h"
 #include "monitor/thread_slots.h"
+#include "process/memory.h"
 #include "process/tensor.h"
+#include "process/torch_layout.h"
 
 namespace guard {
 
@@ -54,7 +57,17 @@ struct Collective {
   int64_t root = kNoPeer;
   uint8_t reduction = kNoReduction;
   std::span<const int64_t> splits;
+  bool is_synchronous = false;
 };
+
+// Adds what the options say of async_op. They are the last argument of every method that has them.
+template <class... Arguments>
+Collective with_options(Collective collective, const Arguments&... arguments) {
+  const auto& last = std::get<sizeof...(Arguments) - 1>(std::tie(arguments...));
+  if constexpr (std::is_same_v<decltype(last), const void* const&>)
+    collective.is_synchronous = field_at<uint8_t>(last, torch_layout::async_flag_of(collective.op)) == 0;
+  return collective;
+}
 
 class CollectiveScope {
  public:

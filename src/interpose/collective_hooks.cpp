@@ -25,14 +25,14 @@ Collective reducing(Op op, std::span<const Tensor> tensors, const void* options)
 
 template <class Function, class... Arguments>
 Returned start_collective(const Collective& collective, Function* real, Arguments&&... arguments) {
-  const CollectiveScope scope(collective);
+  const CollectiveScope scope(with_options(collective, arguments...));
   return real(arguments...);
 }
 
 template <class Function, class... Arguments>
 Returned start_gather(const Collective& collective, std::span<const Tensor> outputs, int parts,
                       Function* real, void* self, Arguments&&... arguments) {
-  const CollectiveScope scope(collective);
+  const CollectiveScope scope(with_options(collective, arguments...));
   return run_watched(
       [&] { return real(self, arguments...); },
       [&] {

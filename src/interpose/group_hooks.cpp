@@ -5,6 +5,7 @@
 #include "interpose/hook.h"
 #include "journal/hash.h"
 #include "monitor/groups.h"
+#include "monitor/link.h"
 #include "monitor/membership.h"
 #include "monitor/state.h"
 #include "monitor/thread_slots.h"
@@ -26,9 +27,11 @@ bool begin_rendezvous(const std::string& host, const void* options) {
   // With no launcher, only the host of the store knows its rank at this point.
   if (identity.role != Role::kRank && !field_at<bool>(options, torch_layout::kStoreOptionsIsServer))
     return false;
-  join_world(tcp_address(host, field_at<uint16_t>(options, torch_layout::kStoreOptionsPort)),
-             identity.role == Role::kRank ? identity.rank : 0, static_cast<int>(*workers));
+  const auto port = field_at<uint16_t>(options, torch_layout::kStoreOptionsPort);
+  join_world(tcp_address(host, port), identity.role == Role::kRank ? identity.rank : 0,
+             static_cast<int>(*workers));
   start_watchdog();
+  note_store(host, port, 1);
   return true;
 }
 

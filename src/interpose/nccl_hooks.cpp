@@ -85,8 +85,9 @@ int launch_batch(NcclBatch& batch, const Real<Parameters...>& real, Parameters..
 // False if the batch must not run. Under PyTorch, that is an exception with the report in it.
 bool admit_or_raise(NcclBatch& batch) {
   std::string refusal;
-  shielded([&] { refusal = batch.admit(); });
-  if (!refusal.empty() && TorchNcclScope::current() != nullptr) raise_torch_error(refusal.c_str());
+  const TorchNcclScope* scope = TorchNcclScope::current();
+  shielded([&] { refusal = batch.admit(scope != nullptr && scope->is_synchronous()); });
+  if (!refusal.empty() && scope != nullptr) raise_torch_error(refusal.c_str());
   return refusal.empty();
 }
 

@@ -33,6 +33,7 @@ class TorchNcclScope {
 
   // Whether PyTorch builds it from sends and receives, which are then not recorded one by one.
   bool is_built_from_transfers() const;
+  bool is_synchronous() const { return collective_.is_synchronous; }
 
   // The whole call, the first time that it reaches NCCL.
   std::optional<NcclCall> take_whole_call();

@@ -18,14 +18,14 @@ constinit thread_local const std::vector<int>* split_members = nullptr;
 template <class Function, class... Arguments>
 Returned start_on_nccl(const Collective& collective, std::span<const Tensor> parts, Function* real,
                        void* self, Arguments&&... arguments) {
-  const TorchNcclScope scope(self, collective, parts);
+  const TorchNcclScope scope(self, with_options(collective, arguments...), parts);
   return real(self, arguments...);
 }
 
 template <class Function, class... Arguments>
 Returned gather_on_nccl(const Collective& collective, std::span<const Tensor> outputs, int parts,
                         Function* real, void* self, Arguments&&... arguments) {
-  const TorchNcclScope scope(self, collective);
+  const TorchNcclScope scope(self, with_options(collective, arguments...));
   return run_watched(
       [&] { return real(self, arguments...); },
       [&] {

@@ -130,6 +130,12 @@ std::optional<TaskStatus> task_status(pid_t pid, pid_t tid) {
 
 Nanos ticks_to_nanos(uint64_t ticks) { return static_cast<Nanos>(ticks) * (kSecond / sysconf(_SC_CLK_TCK)); }
 
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
 uint64_t machine_id() {
   struct stat pid_namespace {};
   stat("/proc/self/ns/pid", &pid_namespace);

@@ -7,6 +7,7 @@
 #include "journal/system.h"
 #include "journal/writer.h"
 #include "monitor/backward.h"
+#include "monitor/link.h"
 #include "monitor/state.h"
 #include "monitor/thread_slots.h"
 #include "monitor/verdict.h"
@@ -31,7 +32,7 @@ bool disagrees(const Journal& peer, int peer_rank, uint64_t entry, const Side& o
          Difference::kNone;
 }
 
-enum class Objection { kNone, kMismatch, kGroupStopped };
+enum class Objection { kNone, kMismatch, kFromAnotherNode, kGroupStopped };
 
 Objection consult_peers(const LiveGroup& group, const Call& call, IndexKey key,
                         std::span<const int64_t> splits) {
@@ -59,15 +60,39 @@ Objection consult_peers(const LiveGroup& group, const Call& call, IndexKey key,
   return objection;
 }
 
+// The other nodes hear of a call even if this one has already found it wrong, so that they too stop.
+Objection consult_other_nodes(const LiveGroup& group, const Call& call, std::span<const int64_t> splits,
+                              Objection local, bool may_wait) {
+  const auto is_elsewhere = [&](const Peer& peer) {
+    const auto rank = &peer - group.peers.data();
+    return shared::load(peer.journal) == nullptr && rank != group.record->rank &&
+           (!is_transfer(call.op) || rank == call.peer);
+  };
+  if (local == Objection::kGroupStopped || call.number == kUnnumbered ||
+      std::ranges::none_of(group.peers, is_elsewhere))
+    return local;
+  bool passes = true;
+  shielded([&] {
+    passes = passes_gate(*group.record, call, splits,
+                         may_wait && local == Objection::kNone && call.state == CallState::kPending);
+  });
+  return local == Objection::kNone && !passes ? Objection::kFromAnotherNode : local;
+}
+
 [[gnu::always_inline]] inline std::string judge(LiveGroup& group, const Call& call, IndexKey key,
-                                                std::span<const int64_t> splits) {
-  const Objection objection =
+                                                std::span<const int64_t> splits, bool is_synchronous) {
+  Objection objection =
       consult_peers(group, call, key, call.splits_end != 0 ? splits : std::span<const int64_t>());
+  if (state().options.mode == Mode::kStrict) [[unlikely]]
+    objection = consult_other_nodes(group, call, splits, objection, is_synchronous);
   if (objection == Objection::kNone) [[likely]]
     return {};
   std::string refusal;
-  shielded(
-      [&] { refusal = objection == Objection::kMismatch ? judge_mismatch(group) : explain_stopped_group(); });
+  shielded([&] {
+    refusal = objection == Objection::kGroupStopped
+                  ? explain_stopped_group()
+                  : judge_mismatch(group, objection == Objection::kMismatch);
+  });
   if (refusal.empty() || !state().options.may_stop_job()) return {};
   end_call(own_journal(), call.serial, CallState::kRefused, now());
   return refusal;
@@ -99,11 +124,12 @@ void publish_call(LiveGroup& group, Call& call, std::span<const int64_t> splits)
   write_call(own_journal(), *group.record, call);
 }
 
-std::string judge_call(LiveGroup& group, const Call& call, std::span<const int64_t> splits) {
-  return judge(group, call, IndexKey(call, group.record->rank), splits);
+std::string judge_call(LiveGroup& group, const Call& call, std::span<const int64_t> splits,
+                       bool is_synchronous) {
+  return judge(group, call, IndexKey(call, group.record->rank), splits, is_synchronous);
 }
 
-void admit_call(LiveGroup& group, Call& call, std::span<const int64_t> splits) {
+void admit_call(LiveGroup& group, Call& call, std::span<const int64_t> splits, bool is_synchronous) {
   call.group = group.record->key;
   // These lines are in other cores' caches. They arrive while the stack is read.
   const IndexKey key(call, group.record->rank);
@@ -113,7 +139,8 @@ void admit_call(LiveGroup& group, Call& call, std::span<const int64_t> splits) {
   }
   note_caller(call);
   publish_call(group, call, splits);
-  if (const std::string refusal = judge(group, call, key, splits); !refusal.empty()) [[unlikely]]
+  if (const std::string refusal = judge(group, call, key, splits, is_synchronous); !refusal.empty())
+      [[unlikely]]
     raise_torch_error(refusal.c_str());
 }
 

@@ -10,8 +10,10 @@
 namespace guard {
 
 // Completes and writes `call`, whose operation, tensor and number are set. Raises PyTorch's error if the call
-// must not run. `splits` are an all-to-all's, in elements.
-void admit_call(LiveGroup& group, Call& call, std::span<const int64_t> splits = {});
+// must not run. `splits` are an all-to-all's, in elements. In strict mode, a call that `is_synchronous` waits
+// for the other nodes.
+void admit_call(LiveGroup& group, Call& call, std::span<const int64_t> splits = {},
+                bool is_synchronous = false);
 
 // Where a call comes from, for a program without Python. The hook in progress sets it.
 extern constinit thread_local const void* native_caller;
@@ -20,6 +22,7 @@ extern constinit thread_local const void* native_caller;
 void note_caller(Call& call);
 void publish_call(LiveGroup& group, Call& call, std::span<const int64_t> splits);
 // Returns the report if the call must not run.
-std::string judge_call(LiveGroup& group, const Call& call, std::span<const int64_t> splits);
+std::string judge_call(LiveGroup& group, const Call& call, std::span<const int64_t> splits,
+                       bool is_synchronous);
 
 }  // namespace guard

@@ -1,11 +1,17 @@
 #include "monitor/announce.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 
 #include "checks/checks.h"
+#include "cluster/mirror.h"
+#include "cluster/roll_call.h"
 #include "journal/reader.h"
+#include "journal/shared.h"
 #include "journal/system.h"
 #include "journal/writer.h"
+#include "monitor/link.h"
+#include "monitor/peers.h"
 #include "monitor/state.h"
 #include "process/recording.h"
 #include "report/saved.h"
@@ -14,10 +20,12 @@
 namespace guard {
 namespace {
 
-// Once a job has its root cause, the losses and waits that come after are not news.
-bool only_follows(const Finding& finding, const std::string& run) {
-  if (!finding.may_only_follow()) return false;
-  return !run.empty() && std::ranges::count(load_findings(run), Severity::kError, &Finding::severity) != 0;
+// Without the store, every node comes to the same loss or wait by itself, and one was chosen to tell of it.
+bool is_for_another_node(const Finding& finding, const Switchboard& switchboard) {
+  return finding.may_only_follow() && shared::load(switchboard.speaks) == 0 &&
+         std::ranges::none_of(run_journals(), [&](const Journal* journal) {
+           return std::ranges::count(finding.culprits, shared::load(journal->identity.rank)) != 0;
+         });
 }
 
 }  // namespace
@@ -31,17 +39,24 @@ Job observe_job() {
       })) {
     add_process(job, take_snapshot(own_journal()));
   }
+  if (link_state() == LinkState::kLost) add_unreachable_ranks(job);
   return job;
 }
 
 bool announce(Finding& finding) {
   const std::string run = current_run();
   attach_sources(finding);
-  if ((!run.empty() && is_saved(run, finding)) || only_follows(finding, run)) return false;
+  if (!is_news(run, finding)) return false;
+  const Switchboard* lost = link_state() == LinkState::kLost ? own_switchboard() : nullptr;
+  if (lost != nullptr && !finding.brief)
+    append(finding.lines,
+           {{}, {fmt::format("  The other nodes could not be asked: {}.", loss_text(lost->venue))}});
   static std::array<std::atomic<uint64_t>, 16> said{};
   if (said[finding.key % said.size()].exchange(finding.key) == finding.key || !claim_finding(run, finding))
     return false;
-  print(render(finding, use_colour(), run));
+  const bool only_points = lost != nullptr && is_for_another_node(finding, *lost);
+  print(only_points ? render_pointer(finding, "", run) : render(finding, use_colour(), run));
+  if (!only_points && finding.severity == Severity::kError) mirror_run(run, state().options.shared_directory);
   return true;
 }
 

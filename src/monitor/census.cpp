@@ -8,6 +8,7 @@
 
 #include "journal/shared.h"
 #include "journal/system.h"
+#include "monitor/link.h"
 #include "process/native_stack.h"
 #include "process/python_stack.h"
 #include "process/recording.h"
@@ -63,7 +64,8 @@ bool is_vendors_thread(pid_t pid, pid_t tid) {
 // Without Python to list the program's threads, any that CUDA or NCCL did not start may yet make a call.
 bool has_only_known_threads(pid_t pid) {
   return std::ranges::all_of(list_threads(pid), [&](pid_t tid) {
-    return tid == gettid() || makes_calls(tid, {}) || is_vendors_thread(pid, tid);
+    const bool is_own = task_status(pid, tid).value_or(TaskStatus{}).name.starts_with("libguard");
+    return is_own || makes_calls(tid, {}) || is_vendors_thread(pid, tid);
   });
 }
 
@@ -111,7 +113,8 @@ std::vector<Watched> choose_threads(const std::vector<pid_t>& processes) {
 
 void CpuMeter::sample(Nanos time) {
   constexpr uint8_t kQuietPercent = 10;
-  const Nanos used = read_clock(CLOCK_PROCESS_CPUTIME_ID) - read_clock(CLOCK_THREAD_CPUTIME_ID);
+  const Nanos used =
+      read_clock(CLOCK_PROCESS_CPUTIME_ID) - read_clock(CLOCK_THREAD_CPUTIME_ID) - delegate_cpu_time();
   percent_ = time_ == 0 ? UINT8_MAX : percent_of(used - used_, time - time_);
   if (percent_ >= kQuietPercent) {
     quiet_since_ = 0;

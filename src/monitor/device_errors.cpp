@@ -7,12 +7,14 @@
 #include "monitor/faults.h"
 #include "monitor/index_ring.h"
 #include "monitor/launches.h"
+#include "monitor/link.h"
 #include "monitor/membership.h"
 #include "monitor/state.h"
 #include "monitor/streams.h"
 #include "process/architectures.h"
 #include "process/python_stack.h"
 #include "process/symbols.h"
+#include "report/saved.h"
 
 namespace guard {
 namespace {
@@ -44,6 +46,7 @@ void report_dead_gpu() {
   blame_kept_argument();
   abandon_calls(0, 0);
   record_now();
+  if (ask_for_verdict() && has_saved_error(current_run())) return;
   for (Finding& finding : run_checks(observe_job())) {
     if (finding.severity != Severity::kError || finding.provisional) continue;
     announce(finding);

@@ -7,6 +7,7 @@
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "journal/writer.h"
+#include "monitor/link.h"
 #include "monitor/membership.h"
 #include "monitor/peers.h"
 #include "monitor/state.h"
@@ -38,7 +39,9 @@ uint64_t make_key(GroupTable& table, const StorePath& store, int size, bool is_d
     ++table.worlds;
     table.times_made.clear();
   }
-  const uint64_t path = hash_of(store.address.value_or(0), store.prefixes, size);
+  // Each node may know the store's host by another name.
+  const uint64_t path =
+      hash_of(store.port != 0 ? store.port : store.address.value_or(0), store.prefixes, size);
   const bool counted_name = !store.group_name.empty() && store.group_name.size() < 10;
   return hash_of(path, table.worlds, counted_name ? 0 : ++table.times_made[path]);
 }
@@ -103,7 +106,10 @@ LiveGroup* begin_group(const void* backend, Backend kind, const StorePath& store
                .backend = kind,
                .is_apart = table.worlds != 0 && store.address != table.world_address};
   shared::set_text(record.name, store.group_name);
-  return add_group(backend, record, timeout_ms);
+  LiveGroup* group = add_group(backend, record, timeout_ms);
+  if (is_default || table.worlds == 0)
+    note_store(store.host, store.port, std::max<uint64_t>(table.worlds, 1));
+  return group;
 }
 
 void begin_bare_group(const void* backend, Group record, std::optional<uint64_t> address) {
@@ -123,6 +129,7 @@ void begin_bare_group(const void* backend, Group record, std::optional<uint64_t>
   record.is_bare = record.is_apart = 1;
   shared::set_text(record.name, fmt::format("{:04x}", record.key >> 48));
   add_group(backend, record, -1);
+  if (address) note_world_without_store();
 }
 
 uint8_t free_lane(uint64_t key) {
@@ -146,6 +153,7 @@ void connect_group(LiveGroup& group) {
       }
     }
   }
+  tend_link();
 }
 
 // Members on other machines are never found, so the search is given up.
@@ -174,9 +182,10 @@ void leave_group(const LiveGroup& group) {
 void end_group(const void* backend) {
   const LiveGroup* group = find_group(backend);
   if (group == nullptr) return;
+  leave_group(*group);
+  if (group->record->is_default != 0) shielded(leave_world);
   const std::lock_guard lock(state().mutex);
   const size_t slot = group->record - own_journal().groups.data();
-  leave_group(*group);
   group_table.load()->backends[slot] = nullptr;
   group_table.load()->groups[slot].reset();
 }

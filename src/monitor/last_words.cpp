@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <sys/syscall.h>
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 
@@ -12,6 +13,7 @@
 #include "monitor/device_errors.h"
 #include "monitor/faults.h"
 #include "monitor/gpu.h"
+#include "monitor/link.h"
 #include "monitor/membership.h"
 #include "monitor/state.h"
 #include "monitor/streams.h"
@@ -38,6 +40,7 @@ void speak_freely() {
   shielded([] { look_for_unseen_error(shared::text(own_journal().ending.exception)); });
   if (call_watchdog(Farewell::kFailing)) return;
   const Journal& journal = own_journal();
+  if (journal.identity.role == Role::kSolo) shielded(bear_witness_for_children);
   if (journal.identity.role == Role::kHelper && uses_gpu()) shielded(record_now);
   if (journal.identity.role == Role::kSolo || uses_gpu() || shared::load(journal.counters.faults) != 0 ||
       shared::load(journal.device_error.serial) != 0)
@@ -64,6 +67,25 @@ void on_uncaught_exception(const UncaughtException& exception) {
   for (;;) syscall(SYS_exit_group, status);
 }
 
+// The verdict from another node can come after the last call, when nothing is left to refuse. The results are
+// wrong all the same. A program that has had an error for it has chosen its own status.
+bool ran_past_verdict() {
+  const Journal& journal = own_journal();
+  const auto has_failed = [](const Call& call) {
+    return shared::load(call.state) == CallState::kFailed || shared::load(call.state) == CallState::kRefused;
+  };
+  const Switchboard* switchboard = own_switchboard();
+  return switchboard != nullptr && shared::load(switchboard->has_mismatch) != 0 &&
+         shared::load(journal.verdicts.count) != 0 && std::ranges::none_of(journal.calls, has_failed);
+}
+
+void leave_cleanly() {
+  call_watchdog(Farewell::kClean);
+  if (!ran_past_verdict()) return;
+  record_ending(EndKind::kEndedByGuard, 1, 0);
+  leave_at_once(1);
+}
+
 void on_normal_exit(int status, void* /*unused*/) {
   if (getpid() != state().pid) return;
   status &= 0xff;
@@ -72,7 +94,7 @@ void on_normal_exit(int status, void* /*unused*/) {
   if (status != 0) {
     speak_freely();
   } else {
-    call_watchdog(Farewell::kClean);
+    leave_cleanly();
   }
 }
 
@@ -97,6 +119,7 @@ void watch_exit() { on_exit(on_normal_exit, nullptr); }
 // Not exit(): handlers and destructors would wait for the very calls that are stuck.
 void end_process() {
   record_ending(EndKind::kEndedByGuard, 1, 0);
+  shielded(sign_off);
   flush_python_output(300 * kMillisecond);
   leave_at_once(1);
 }
@@ -108,7 +131,7 @@ void on_immediate_exit(int status) {
   if (status != 0) {
     speak_safely();
   } else {
-    call_watchdog(Farewell::kClean);
+    leave_cleanly();
   }
 }
 

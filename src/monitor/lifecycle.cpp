@@ -14,6 +14,7 @@
 #include "monitor/groups.h"
 #include "monitor/index_ring.h"
 #include "monitor/last_words.h"
+#include "monitor/link.h"
 #include "monitor/membership.h"
 #include "monitor/peers.h"
 #include "monitor/signals.h"
@@ -51,6 +52,7 @@ void after_fork_in_child() {
   forget_groups();
   forget_peers();
   forget_watchdog();
+  forget_link();
   forget_thread_slot();
   forget_prepared_fault();
   forget_backward_passes();

@@ -109,9 +109,19 @@ void describe_process() {
               .machine = machine_id(),
               .stall_after = state().options.stall_after};
   identity.started = ticks_to_nanos(identity.start_ticks);
+  shared::set_text(identity.host, host_name());
   std::array<char, PATH_MAX> text{};
-  if (gethostname(text.data(), text.size() - 1) == 0) shared::set_text(identity.host, text.data());
   if (getcwd(text.data(), text.size()) != nullptr) shared::set_text(identity.directory, text.data());
+}
+
+Launcher read_launcher() {
+  return {.host = variable("MASTER_ADDR"),
+          .port = static_cast<uint16_t>(std::max(number_variable("MASTER_PORT"), 0)),
+          .job = hash_of(std::string_view(variable("TORCHELASTIC_RUN_ID"))),
+          .restart = static_cast<uint32_t>(std::max(number_variable("TORCHELASTIC_RESTART_COUNT"), 0)),
+          .is_on_one_node = number_variable("LOCAL_WORLD_SIZE") > 0 &&
+                            variable("LOCAL_WORLD_SIZE") == variable("WORLD_SIZE"),
+          .keeps_store = variable("TORCHELASTIC_USE_AGENT_STORE") == "True"};
 }
 
 bool join_from_environment() {

@@ -3,10 +3,23 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 namespace guard {
 
 void describe_process();
+
+// What the launcher's variables say about the job.
+struct Launcher {
+  std::string host;  // of the store
+  uint16_t port = 0;
+  uint64_t job = 0;
+  uint32_t restart = 0;
+  bool is_on_one_node = false;
+  bool keeps_store = false;  // the store is the launcher's, and not rank 0's
+};
+
+Launcher read_launcher();
 
 // As the launcher's variables tell it. Returns whether this is one rank of several.
 bool join_from_environment();

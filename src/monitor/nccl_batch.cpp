@@ -66,7 +66,7 @@ void NcclBatch::hash_grouped_calls() {
   }
 }
 
-std::string NcclBatch::admit() {
+std::string NcclBatch::admit(bool is_synchronous) {
   std::erase_if(calls_, [](const NcclCall& entry) { return find_group(entry.backend) == nullptr; });
   if (calls_.size() > 1) hash_grouped_calls();
   const auto fresh = std::ranges::find(calls_, 0U, [](const NcclCall& entry) { return entry.call.serial; });
@@ -77,7 +77,7 @@ std::string NcclBatch::admit() {
     publish_call(group, entry.call, entry.splits);
   }
   for (NcclCall& entry : std::span(fresh, calls_.end())) {
-    std::string refusal = judge_call(*find_group(entry.backend), entry.call, entry.splits);
+    std::string refusal = judge_call(*find_group(entry.backend), entry.call, entry.splits, is_synchronous);
     if (refusal.empty()) continue;
     for (const NcclCall& other : calls_)
       end_call(own_journal(), other.call.serial, CallState::kRefused, now());

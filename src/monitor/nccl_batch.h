@@ -44,7 +44,7 @@ class NcclBatch {
   }
 
   // Numbers and compares what has been added. Returns the report if the batch must not run, and drops it.
-  std::string admit();
+  std::string admit(bool is_synchronous = false);
 
   // Around the call that launches the batch. NCCL may block in it, as when it first connects to a peer.
   void begin_launch();

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <unistd.h>
+#include <csignal>
 
 #include "journal/system.h"
 
@@ -19,6 +20,23 @@ void replace_state(State* fresh) { current_state = fresh; }
 std::string current_run() {
   const std::lock_guard lock(state().mutex);
   return state().run;
+}
+
+std::optional<pthread_t> start_thread(const char* name, void* (*run)(void*), void* argument) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t thread{};
+  const int error = pthread_create(&thread, nullptr, run, argument);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (error != 0) {
+    warn_of_internal_fault("cannot start a thread");
+    return std::nullopt;
+  }
+  pthread_setname_np(thread, name);
+  pthread_detach(thread);
+  return thread;
 }
 
 void print(std::string_view text) { write_to_stderr(text); }

@@ -1,6 +1,7 @@
 // Whether libguard is at work in this process, and what it knows about the process's place in a job.
 #pragma once
 
+#include <pthread.h>
 #include <atomic>
 #include <exception>
 #include <mutex>
@@ -27,6 +28,9 @@ struct State {
 State& state();
 void replace_state(State* fresh);
 std::string current_run();
+
+// Detached, and with every signal blocked, so that it never takes one that the program's own threads expect.
+std::optional<pthread_t> start_thread(const char* name, void* (*run)(void*), void* argument);
 
 void print(std::string_view text);
 bool use_colour();

@@ -6,7 +6,7 @@
 namespace guard {
 
 // Waits briefly for the other ranks, reports, and stops the group. Empty if the checks find no mismatch.
-std::string judge_mismatch(LiveGroup& group);
+std::string judge_mismatch(LiveGroup& group, bool is_on_this_node);
 
 std::string explain_stopped_group();
 

@@ -1,15 +1,14 @@
 #include "monitor/watchdog.h"
 
-#include <pthread.h>
 #include <semaphore.h>
 
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 #include <memory>
 
 #include "checks/checks.h"
+#include "cluster/stall_watch.h"
 #include "journal/dtype.h"
 #include "journal/shared.h"
 #include "journal/system.h"
@@ -17,13 +16,14 @@
 #include "monitor/announce.h"
 #include "monitor/census.h"
 #include "monitor/peers.h"
-#include "monitor/stall_watch.h"
 #include "monitor/state.h"
 #include "process/memory_limit.h"
 
 #include "monitor/last_words.h"
+#include "monitor/link.h"
 #include "monitor/stillness.h"
 #include "process/recording.h"
+#include "report/text.h"
 
 namespace guard {
 namespace {
@@ -68,6 +68,16 @@ Blockage find_own_blockage(bool idle) {
   return blockage;
 }
 
+class NodeSpeaker : public Speaker {
+ public:
+  std::string run() const override { return current_run(); }
+  bool announce(Finding& finding) override { return guard::announce(finding); }
+  void announce_cleared(const Finding& stall) override { print(render_cleared(stall)); }
+  void ask_for_stacks(const std::vector<int>& /*ranks*/, Nanos time) override {
+    shared::store(own_journal().vitals.inspection_wanted, time);
+  }
+};
+
 class Watchdog {
  public:
   Watchdog() { sem_init(&alarm_, 0, 0); }
@@ -83,15 +93,21 @@ class Watchdog {
   }
 
   void call(Farewell farewell) {
-    if (farewell == Farewell::kClean && !has_open_stall_) return;
+    const Switchboard* switchboard = own_switchboard();
+    if (farewell == Farewell::kClean && !has_open_stall_ && switchboard == nullptr) return;
     if (farewell == Farewell::kFailing) failing_ = true;
     const uint64_t request = ++requests_;
     sem_post(&alarm_);
-    const Nanos deadline = now() + 3 * kSecond;
-    while (answers_.load() < request && now() < deadline) sleep_for(kMillisecond);
+    for (const Nanos start = now(); answers_.load() < request && now() - start < patience();)
+      sleep_for(kMillisecond);
   }
 
  private:
+  static Nanos patience() {
+    const Switchboard* switchboard = own_switchboard();
+    return 3 * kSecond + (switchboard != nullptr ? switchboard->patience() : 0);
+  }
+
   void rest() {
     const Nanos start = now();
     const Nanos wake = read_clock(CLOCK_MONOTONIC) + kTick;
@@ -101,8 +117,13 @@ class Watchdog {
   }
 
   void say_farewell() {
-    if (failing_.exchange(false)) announce_pending_findings();
+    // An uncaught exception and the exit that follows it are one failure.
+    if (failing_.exchange(false) && (heard_at_ == 0 || now() - heard_at_ > 10 * kSecond)) {
+      heard_at_ = ask_for_verdict() ? now() : 0;
+      if (heard_at_ == 0) announce_pending_findings();
+    }
     if (stalls_.is_open()) stalls_.update(observe_job(), nullptr);
+    if (shared::load(own_journal().ending.kind) != EndKind::kNone) sign_off();
   }
 
   void record_vitals(Nanos time) {
@@ -121,8 +142,10 @@ class Watchdog {
   void tick() {
     const Nanos time = now();
     record_vitals(time);
+    tend_link();
     const std::vector<const Journal*> journals = run_journals();
-    Nanos wanted = 0;
+    const Switchboard* switchboard = own_switchboard();
+    Nanos wanted = switchboard != nullptr ? shared::load(switchboard->inspection_wanted) : 0;
     Nanos analysed = 0;
     for (const Journal* journal : journals) {
       wanted = std::max(wanted, shared::load(journal->vitals.inspection_wanted));
@@ -137,9 +160,10 @@ class Watchdog {
       inspected_ = time;
       take_inspection();
     }
-    // The checks cover the whole job, so the ranks take turns. A long wait is looked at less often.
+    // The checks cover the whole job, so the ranks take turns, or leave it to the chair. A long wait is
+    // looked at less often.
     const Nanos interval = time - blockage.since < 30 * kSecond ? kSecond / 2 : kSecond;
-    const bool own_turn = blocked && time - analysed >= interval;
+    const bool own_turn = blocked && time - analysed >= interval && link_state() != LinkState::kLinked;
     const bool may_have_cleared =
         stalls_.is_open() && (!blocked || time - shared::load(own_journal().vitals.analysed) >= kSecond);
     if (own_turn || may_have_cleared || stalls_.awaits_answers()) analyse();
@@ -163,7 +187,8 @@ class Watchdog {
   void analyse() {
     shared::store(own_journal().vitals.analysed, now());
     const Job job = observe_job();
-    std::vector<Finding> findings = run_checks(job);
+    std::vector<Finding> findings =
+        link_state() == LinkState::kLinked ? std::vector<Finding>() : run_checks(job);
     Finding* stall = nullptr;
     for (Finding& finding : findings) {
       if (finding.check == check::kStall) {
@@ -184,7 +209,9 @@ class Watchdog {
   std::optional<MemoryLimit> memory_;
   CpuMeter cpu_;
   StillnessMeter stillness_;
-  StallWatch stalls_;
+  NodeSpeaker speaker_;
+  StallWatch stalls_{speaker_};
+  Nanos heard_at_ = 0;  // when the job last answered this rank's failure
   Nanos inspected_ = 0;
   Nanos doomed_since_ = 0;
 };
@@ -196,21 +223,8 @@ constinit std::atomic<Watchdog*> own_watchdog = nullptr;
 void start_watchdog() {
   if (own_watchdog != nullptr || current_run().empty()) return;
   auto watchdog = std::make_unique<Watchdog>();
-  // It inherits this mask, and so never takes a signal that the program's own threads expect.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  pthread_t thread{};
-  const int error = pthread_create(
-      &thread, nullptr, [](void* self) -> void* { static_cast<Watchdog*>(self)->run(); }, watchdog.get());
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  if (error != 0) {
-    warn_of_internal_fault("cannot start the watchdog thread");
-    return;
-  }
-  pthread_setname_np(thread, "libguard");
-  pthread_detach(thread);
+  const auto run = [](void* self) -> void* { static_cast<Watchdog*>(self)->run(); };
+  if (!start_thread("libguard", run, watchdog.get())) return;
   own_watchdog = watchdog.release();
 }
 

@@ -1,4 +1,4 @@
-// The one thread that libguard adds, and only to a process that is one rank of several, or drives several.
+// The thread that libguard adds to a process that is one rank of several, or drives several.
 #pragma once
 
 namespace guard {

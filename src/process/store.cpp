@@ -36,8 +36,9 @@ std::optional<StorePath> read_store_path(const void* store) {
     if (store == nullptr) return std::nullopt;
   }
   if (is_a(store, tcp_store_table)) {
-    path.address = tcp_address(field_at<std::string>(store, torch_layout::kTcpStoreHost),
-                               field_at<uint16_t>(store, torch_layout::kTcpStorePort));
+    path.host = field_at<std::string>(store, torch_layout::kTcpStoreHost);
+    path.port = field_at<uint16_t>(store, torch_layout::kTcpStorePort);
+    path.address = tcp_address(path.host, path.port);
   } else if (is_a(store, file_store_table)) {
     path.address = hash_of(std::string_view(field_at<std::string>(store, torch_layout::kFileStorePath)));
   }

@@ -9,6 +9,8 @@ namespace guard {
 
 struct StorePath {
   std::optional<uint64_t> address;  // of the TCP or file store underneath; nothing for any other kind
+  std::string host;
+  uint16_t port = 0;  // zero unless it is a TCPStore
   uint64_t prefixes = 0;
   std::string group_name;  // as torch.distributed names it; empty for a backend made by hand
 };

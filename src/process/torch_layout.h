@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "journal/events.h"
+
 namespace guard::torch_layout {
 
 constexpr size_t kPrefixStorePrefix = 24;
@@ -27,6 +29,14 @@ constexpr size_t kReduceTimeout = 48;
 constexpr size_t kAllGatherTimeout = 0;  // all_to_all too
 constexpr size_t kGatherTimeout = 8;     // scatter too
 constexpr size_t kBarrierTimeout = 24;
+
+// Of asyncOp, which follows the timeout, or in a barrier the device after it.
+constexpr size_t async_flag_of(Op op) {
+  constexpr auto kTimeouts =
+      std::to_array({kAllReduceTimeout, kBroadcastTimeout, kReduceTimeout, kAllGatherTimeout, kGatherTimeout,
+                     kGatherTimeout, kAllReduceTimeout, kAllGatherTimeout});
+  return op < Op::kBarrier ? kTimeouts[static_cast<size_t>(op)] + 8 : kBarrierTimeout + 11;
+}
 
 // A c10::List points to an object that holds a vector of IValues.
 constexpr size_t kListElements = 16;

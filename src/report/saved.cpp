@@ -48,6 +48,14 @@ bool is_saved(const std::string& run, const Finding& finding) {
   return access(path_of(run, finding).c_str(), F_OK) == 0;
 }
 
+bool has_saved_error(const std::string& run) {
+  return std::ranges::count(load_findings(run), Severity::kError, &Finding::severity) != 0;
+}
+
+bool is_news(const std::string& run, const Finding& finding) {
+  return run.empty() || (!is_saved(run, finding) && !(finding.may_only_follow() && has_saved_error(run)));
+}
+
 std::vector<Finding> load_findings(const std::string& run, std::vector<SkippedFile>* skipped) {
   std::vector<Finding> findings;
   for (const std::string& name : list_directory(run)) {

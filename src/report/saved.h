@@ -15,6 +15,10 @@ bool claim_finding(const std::string& run, const Finding& finding);
 void replace_finding(const std::string& run, const Finding& finding);
 void remove_finding(const std::string& run, const Finding& finding);
 bool is_saved(const std::string& run, const Finding& finding);
+bool has_saved_error(const std::string& run);
+// It has not been saved, and does not merely follow from an error that has.
+bool is_news(const std::string& run, const Finding& finding);
+
 std::vector<Finding> load_findings(const std::string& run, std::vector<SkippedFile>* skipped = nullptr);
 
 }  // namespace guard

@@ -41,6 +41,16 @@ static_assert(offsetof(GatherOptions, timeout) == kGatherTimeout);
 static_assert(offsetof(ScatterOptions, timeout) == kGatherTimeout);
 static_assert(offsetof(BarrierOptions, timeout) == kBarrierTimeout);
 
+static_assert(offsetof(AllreduceOptions, asyncOp) == async_flag_of(guard::Op::kAllReduce));
+static_assert(offsetof(BroadcastOptions, asyncOp) == async_flag_of(guard::Op::kBroadcast));
+static_assert(offsetof(ReduceOptions, asyncOp) == async_flag_of(guard::Op::kReduce));
+static_assert(offsetof(AllgatherOptions, asyncOp) == async_flag_of(guard::Op::kAllGather));
+static_assert(offsetof(GatherOptions, asyncOp) == async_flag_of(guard::Op::kGather));
+static_assert(offsetof(ScatterOptions, asyncOp) == async_flag_of(guard::Op::kScatter));
+static_assert(offsetof(ReduceScatterOptions, asyncOp) == async_flag_of(guard::Op::kReduceScatter));
+static_assert(offsetof(AllToAllOptions, asyncOp) == async_flag_of(guard::Op::kAllToAll));
+static_assert(offsetof(BarrierOptions, asyncOp) == async_flag_of(guard::Op::kBarrier));
+
 static_assert(offsetof(c10::detail::ListImpl, list) == kListElements);
 static_assert(sizeof(c10::IValue) == sizeof(IValue));
 static_assert(offsetof(c10::IValue, tag) == offsetof(IValue, tag));

@@ -1,15 +1,10 @@
-#include "monitor/stall_watch.h"
+#include "cluster/stall_watch.h"
 
 #include <algorithm>
 
 #include "checks/endings.h"
 #include "checks/stall.h"
-#include "journal/shared.h"
-#include "monitor/announce.h"
-#include "monitor/state.h"
-#include "process/recording.h"
 #include "report/saved.h"
-#include "report/text.h"
 
 namespace guard {
 
@@ -26,25 +21,25 @@ void StallWatch::close_if_cleared(const Job& job) {
     return;
   }
   stall.cleared_after = job.now - stall.time;
-  print(render_cleared(stall));
-  replace_finding(current_run(), stall);
+  speaker_.announce_cleared(stall);
+  replace_finding(speaker_.run(), stall);
   // A job that stalls at every checkpoint must not fill the disk.
   constexpr size_t kMostKept = 20;
   cleared_.push_back({.check = stall.check, .key = stall.key});
   if (cleared_.size() <= kMostKept) return;
-  remove_finding(current_run(), cleared_.front());
+  remove_finding(speaker_.run(), cleared_.front());
   cleared_.pop_front();
 }
 
 void StallWatch::update(const Job& job, Finding* stall) {
   close_if_cleared(job);
-  if (stall == nullptr || open_ || is_saved(current_run(), *stall)) {
+  if (stall == nullptr || open_ || is_saved(speaker_.run(), *stall)) {
     asked_at_ = 0;
     return;
   }
   if (asked_at_ == 0) {
     asked_at_ = job.now;
-    shared::store(own_journal().vitals.inspection_wanted, asked_at_);
+    speaker_.ask_for_stacks(stall->culprits, asked_at_);
   }
   const bool answered = std::ranges::none_of(job.processes, [&](const Process& process) {
     return process.liveness == Liveness::kAlive && process.vitals.heartbeat != 0 &&
@@ -53,7 +48,7 @@ void StallWatch::update(const Job& job, Finding* stall) {
   constexpr Nanos kPatience = 3 * kSecond;
   if (!answered && job.now - asked_at_ < kPatience) return;
   asked_at_ = 0;
-  if (announce(*stall)) open_ = *stall;
+  if (speaker_.announce(*stall)) open_ = *stall;
 }
 
 }  // namespace guard

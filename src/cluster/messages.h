@@ -1,0 +1,92 @@
+// What the nodes write on the board, besides bulletins. Each field of a decoded message may hold any value.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cluster/tally.h"
+
+namespace guard {
+
+// A launcher's store outlives the ranks that it starts. Each start has keys of its own, under this id.
+struct Attempt {
+  uint64_t id = 0;
+  uint32_t restart = 0;
+  int32_t world_size = 0;
+};
+
+// Kept under the number of a node's lowest rank. If another node has had it, that was in an earlier start.
+struct Seat {
+  uint64_t attempt = 0;
+  uint64_t node = 0;
+  uint32_t index = 0;
+  bool has_joined = false;
+};
+
+// What a node writes at every beat, and what a ward's nodes come to when merged.
+struct Digest {
+  uint64_t beat = 0;
+  bool is_uneasy = false;  // a rank has been killed, or has waited for longer than it usually does
+  std::vector<Tally> tallies;
+  std::optional<Dispute> dispute;
+};
+
+// Hashes of the channel's earlier calls differ for no fault, and are no longer compared.
+struct Excuse {
+  uint64_t channel = 0;
+  uint64_t until = 0;
+};
+
+// The one key that every node reads at every beat. Whoever writes it is the chair.
+struct Notice {
+  static constexpr size_t kMostExcuses = 128;
+  static constexpr size_t kMostInspected = 16;
+
+  uint32_t chair = 0;
+  bool is_vacant = false;
+  bool hosts_store = false;
+  bool is_uneasy = false;
+  uint64_t beat = 0;
+  Nanos time = 0;  // the job's clock
+
+  uint64_t round = 0;
+  bool is_asking = false;  // for bulletins
+  Dispute question;
+  uint64_t answered = 0;    // the bell's value before the last round that came to an end
+  uint64_t inspection = 0;  // a new number asks for the stacks of these ranks
+  std::vector<int32_t> inspected;
+
+  uint64_t rulings = 0;
+  uint64_t will = 0;  // a new number: the store may be about to go, and its host has left a bulletin to keep
+  std::vector<Excuse> excuses;
+};
+
+// Tells the chair that a bulletin is there, without its having to read one that is not new.
+struct Answer {
+  uint64_t round = 0;
+  bool is_last = false;
+};
+
+struct Ruling {
+  static constexpr uint64_t kKept = 8;
+
+  uint64_t serial = 0;
+  uint32_t chair = 0;
+  uint32_t nodes_known = 0;
+  Nanos time = 0;
+  std::string host;
+  std::string finding;  // as it is saved; empty if the ruling only stops more groups
+  std::vector<uint64_t> stopped;
+};
+
+constexpr size_t kLongestNote = 8192;  // any of these but a digest and a ruling
+
+template <class Message>
+std::string encode(const Message& message);
+
+// Nothing if the bytes are not such a message.
+template <class Message>
+std::optional<Message> decode(std::string_view bytes);
+
+}  // namespace guard

@@ -1,0 +1,70 @@
+// A few hashes that stand for all the calls that some ranks have made on one channel.
+//
+// Ranks are at different call numbers. So the calls so far are cut into blocks, one for each bit that is set
+// in their count. Two counts share the blocks of the high bits that they have in common, and only those are
+// compared. A difference is only a hint, since some are legal: the checks decide.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "cluster/excerpt.h"
+
+namespace guard {
+
+struct Tally {
+  // A node remembers about as many calls as the largest block has.
+  static constexpr int kLevels = 14;
+  using Blocks = std::array<uint32_t, kLevels>;
+
+  uint64_t channel = 0;
+  uint64_t count = 0;
+  uint32_t parties = 0;  // ranks on the channel
+  uint32_t seen = 0;     // how many of them this stands for
+  uint32_t node = 0;     // one that made these very calls
+  uint16_t known = 0;    // a bit for each block that has a hash
+  uint16_t balanced = 0;
+  Blocks hashes{};
+  // What the ranks send in all-to-alls, less what they expect. Over all parties it comes to zero.
+  Blocks balances{};
+
+  uint64_t start_of(int level) const { return count >> (level + 1) << (level + 1); }
+};
+
+// One rank's calls on one channel.
+class Chain {
+ public:
+  // `balance` is missing for an all-to-all whose splits are not known.
+  void add(uint64_t number, uint32_t signature, std::optional<uint32_t> balance);
+  // Blocks that begin before `from` are left out.
+  Tally tally(uint64_t from) const;
+
+ private:
+  Tally sums_;
+  uint64_t known_from_ = 0;
+  uint64_t balanced_from_ = 0;
+  bool has_exchanges_ = false;
+};
+
+struct Dispute {
+  Focus focus;
+  std::vector<uint32_t> nodes;  // the two that differ; empty if it takes every node to tell
+};
+
+class TallyMerger {
+ public:
+  void add(const Tally& tally);
+  void add(const Dispute& dispute);
+
+  // Those that some party is still missing from.
+  std::vector<Tally> open_tallies() const;
+  const std::optional<Dispute>& dispute() const { return dispute_; }
+
+ private:
+  std::unordered_map<uint64_t, Tally> tallies_;
+  std::optional<Dispute> dispute_;
+};
+
+}  // namespace guard

@@ -1,0 +1,300 @@
+#include "monitor/link.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "cluster/delegate.h"
+#include "cluster/gate.h"
+#include "cluster/witness.h"
+#include "journal/hash.h"
+#include "journal/run_directory.h"
+#include "journal/shared.h"
+#include "journal/system.h"
+#include "journal/writer.h"
+#include "monitor/membership.h"
+#include "monitor/peers.h"
+#include "monitor/state.h"
+#include "process/recording.h"
+
+namespace guard {
+namespace {
+
+struct Link {
+  Link() {
+    const Launcher launcher = read_launcher();
+    venue = {.job = launcher.job, .restart = launcher.restart, .port = launcher.port};
+    shared::set_text(venue.host, launcher.host);
+    shared::set_text(venue.shared_directory, state().options.shared_directory);
+    expects_one_node = launcher.is_on_one_node;
+    store_outlives_ranks = launcher.keeps_store;
+  }
+
+  Venue current_venue() {
+    const std::lock_guard lock(mutex);
+    return venue;
+  }
+
+  std::mutex mutex;
+  Venue venue{};
+  bool expects_one_node = false;
+  bool store_outlives_ranks = false;
+  Nanos made = now();
+  std::string run;
+  std::shared_ptr<Switchboard> mapping;
+  std::atomic<Switchboard*> switchboard = nullptr;
+  std::atomic<clockid_t> thread_clock = 0;
+  std::atomic<bool> is_working = false;
+  std::atomic<bool> has_signed_off = false;
+  std::atomic<uint64_t> world_left = 0;
+  std::atomic<uint64_t> world_awaited = 0;
+  std::atomic<bool> is_needed = false;
+  Gate gate;
+};
+
+constinit std::atomic<Link*> own_link = nullptr;
+
+uint64_t holder_name(const Identity& identity) { return hash_of(identity.pid, identity.machine) | 1; }
+
+void* run_delegate(void* argument) {
+  Link& link = *static_cast<Link*>(argument);
+  Switchboard& switchboard = *link.switchboard;
+  RunSite site(link.run, use_colour());
+  std::optional<Delegate> delegate;
+  for (;;) {
+    const uint32_t rung = shared::load(switchboard.doorbell);
+    Nanos next = now() + 60 * kSecond;
+    link.is_working = true;
+    if (shared::load(switchboard.holder) != holder_name(own_journal().identity)) {
+      delegate.reset();
+    } else {
+      try {
+        if (!delegate) delegate.emplace(site, switchboard);
+        switchboard.venue = link.current_venue();
+        next = delegate->step(switchboard.venue);
+        shared::store(switchboard.worked, now());
+      } catch (const std::exception& error) {
+        warn_of_internal_fault(error.what());
+        delegate.reset();
+      }
+    }
+    link.is_working = false;
+    switchboard.wait(rung, next - now());
+  }
+}
+
+bool has_ranks_elsewhere(const Link& link, const std::vector<const Journal*>& journals, bool is_pressing) {
+  const Journal& own = own_journal();
+  const auto is_rank = [](const Journal* journal) {
+    return shared::load(journal->identity.role) == Role::kRank;
+  };
+  if (!is_rank(&own) || (link.venue.port == 0 && link.venue.shared_directory[0] == '\0')) return false;
+  std::vector<int32_t> ranks;
+  for (const Journal* journal : journals) {
+    if (is_rank(journal)) add_once(ranks, shared::load(journal->identity.rank));
+  }
+  if (std::ssize(ranks) >= shared::load(own.identity.world_size)) return false;
+  // The ranks that are missing may just be slow to start.
+  if (link.expects_one_node) return shared::load(own.groups.front().connected) != 0;
+  return shared::load(own.identity.joined) != 0 || is_pressing || now() - link.made > 3 * kSecond;
+}
+
+bool is_vacant(const Link& link, uint64_t holder, const std::vector<const Journal*>& journals) {
+  const Nanos silence = now() - shared::load(link.switchboard.load()->held);
+  if (holder == 0 || silence > 2 * kSecond) return true;
+  return silence > 50 * kMillisecond && std::ranges::any_of(journals, [&](const Journal* journal) {
+           return holder_name(journal->identity) == holder &&
+                  liveness_of(*journal, link.run) != Liveness::kAlive;
+         });
+}
+
+void take_office(Link& link, uint64_t from) {
+  Switchboard& switchboard = *link.switchboard;
+  if (link.thread_clock == 0) {
+    const std::optional<pthread_t> thread = start_thread("libguard-link", run_delegate, &link);
+    clockid_t clock = 0;
+    if (!thread || pthread_getcpuclockid(*thread, &clock) != 0) return;
+    link.thread_clock = clock;
+  }
+  shared::store(switchboard.held, now());
+  if (std::atomic_ref(switchboard.holder).compare_exchange_strong(from, holder_name(own_journal().identity)))
+    switchboard.ring();
+}
+
+void leave_office(Switchboard& switchboard) {
+  uint64_t own = holder_name(own_journal().identity);
+  if (std::atomic_ref(switchboard.holder).compare_exchange_strong(own, 0)) switchboard.ring();
+}
+
+void obey(const Switchboard& switchboard) {
+  Journal& own = own_journal();
+  if (shared::load(switchboard.stopped.count) == 0 || !state().options.may_stop_job()) return;
+  for (const uint64_t& slot : switchboard.stopped.groups) {
+    const uint64_t key = shared::load(slot);
+    const auto is_it = [&](const Group& group) { return shared::load(group.key) == key; };
+    if (key == kStoreGroup || (key != 0 && std::ranges::any_of(own.groups, is_it)))
+      stop_group(own.verdicts, key, now());
+  }
+}
+
+bool ask(Nanos Switchboard::*request, Nanos patience) {
+  Switchboard& switchboard = *own_link.load()->switchboard;
+  const Nanos asked = now();
+  for (Nanos latest = 0;
+       latest < asked && !std::atomic_ref(switchboard.*request).compare_exchange_weak(latest, asked);)
+    continue;
+  switchboard.ring();
+  while (!switchboard.has_answered(asked) && now() - asked < patience) {
+    sleep_for(5 * kMillisecond);
+    if (now() - shared::load(switchboard.held) > 100 * kMillisecond || shared::load(switchboard.holder) == 0)
+      tend_link(true);
+  }
+  obey(switchboard);
+  return shared::load(switchboard.served) >= asked;
+}
+
+// No healthy job waits longer than this for libguard, and only when it ends.
+Nanos patience_for_leaving(const Switchboard& switchboard) {
+  return kSecond + 2 * shared::load(switchboard.interval);
+}
+
+void nudge(Switchboard& switchboard) {
+  shared::store(switchboard.nudged, now());
+  switchboard.ring();
+}
+
+}  // namespace
+
+void note_store(const std::string& host, int port, uint64_t world) {
+  Link& link = made_once(own_link);
+  {
+    const std::lock_guard lock(link.mutex);
+    shared::set_text(link.venue.host, host);
+    link.venue.port = port;
+    link.venue.world = std::max(link.venue.world, world);
+  }
+  tend_link();
+  if (Switchboard* switchboard = link.switchboard) nudge(*switchboard);
+}
+
+void note_world_without_store() {
+  if (made_once(own_link).current_venue().world == 0) note_store("", 0, 1);
+}
+
+void tend_link(bool is_pressing) {
+  Link& link = made_once(own_link);
+  if (link.has_signed_off) return;
+  const std::vector<const Journal*> journals = run_journals();
+  const std::string run = current_run();
+  const std::lock_guard lock(link.mutex);
+  const bool is_needed =
+      !run.empty() && has_ranks_elsewhere(link, journals, is_pressing || link.switchboard != nullptr);
+  if (link.switchboard == nullptr) {
+    if (!is_needed || !(link.mapping = open_switchboard(run, true))) return;
+    link.run = run;
+    link.switchboard = link.mapping.get();
+  }
+  Switchboard& switchboard = *link.switchboard;
+  obey(switchboard);
+  const uint64_t holder = shared::load(switchboard.holder);
+  if (!is_needed) {
+    leave_office(switchboard);
+    shared::store(switchboard.state, LinkState::kNone);
+  } else if (holder == holder_name(own_journal().identity)) {
+    shared::store(switchboard.held, now());
+  } else if (is_vacant(link, holder, journals)) {
+    take_office(link, holder);
+  }
+  link.is_needed = is_needed;
+}
+
+Switchboard* own_switchboard() {
+  const Link* link = own_link;
+  return link != nullptr && link->is_needed ? link->switchboard.load() : nullptr;
+}
+
+// A delegate that hangs, as on a dead file server, must not keep the ranks from speaking for themselves.
+LinkState link_state() {
+  const Switchboard* switchboard = own_switchboard();
+  if (switchboard == nullptr) return LinkState::kNone;
+  const LinkState current = shared::load(switchboard->state);
+  const bool hangs =
+      now() - std::max(shared::load(switchboard->worked), shared::load(own_journal().vitals.resumed)) >
+      2 * switchboard->patience();
+  return current == LinkState::kLinked && hangs ? LinkState::kLost : current;
+}
+
+Nanos delegate_cpu_time() {
+  const Link* link = own_link;
+  return link != nullptr && link->thread_clock != 0 ? read_clock(link->thread_clock) : 0;
+}
+
+bool ask_for_verdict() {
+  tend_link(true);
+  const Switchboard* switchboard = own_switchboard();
+  return switchboard != nullptr && !own_link.load()->has_signed_off &&
+         ask(&Switchboard::troubled, switchboard->patience());
+}
+
+void leave_world() {
+  tend_link();
+  Switchboard* switchboard = own_switchboard();
+  if (switchboard == nullptr) return;
+  nudge(*switchboard);
+  Link& link = *own_link;
+  const Venue venue = link.current_venue();
+  const bool takes_store =
+      shared::load(own_journal().identity.rank) == 0 && venue.port != 0 && !link.store_outlives_ranks;
+  if (takes_store && !link.has_signed_off && link.world_left.exchange(venue.world) != venue.world)
+    ask(&Switchboard::leaving, patience_for_leaving(*switchboard));
+}
+
+void sign_off() {
+  tend_link();
+  Switchboard* switchboard = own_switchboard();
+  if (switchboard == nullptr || own_link.load()->has_signed_off) return;
+  Link& link = *own_link;
+  RunSite site(link.run);
+  const bool takes_store = shared::load(own_journal().identity.rank) == 0 && !link.store_outlives_ranks &&
+                           link.world_left != link.current_venue().world;
+  const bool has_spoken = shared::load(switchboard->served) > shared::load(own_journal().ending.time);
+  if (!has_spoken && (takes_store || Household(site.residents()).has_ended))
+    ask(&Switchboard::leaving, patience_for_leaving(*switchboard));
+  link.has_signed_off = true;
+  leave_office(*switchboard);
+  // The store's server complains in the job's log if a reply finds the connection closed.
+  for (const Nanos start = now(); link.is_working && now() - start < 200 * kMillisecond;)
+    sleep_for(kMillisecond);
+}
+
+bool passes_gate(const Group& group, const Call& call, std::span<const int64_t> splits, bool may_wait) {
+  if (own_switchboard() == nullptr) tend_link();
+  const Switchboard* switchboard = own_switchboard();
+  if (switchboard == nullptr) return true;
+  Link& link = *own_link;
+  const Venue venue = link.current_venue();
+  if (venue.port == 0) return true;
+  const auto is_enrolled = [&] { return shared::load(switchboard->enrolment.world) >= venue.world; };
+  if (link.world_awaited.exchange(venue.world) != venue.world) {
+    for (const Nanos start = now(); !is_enrolled() && now() - start < kSecond;) sleep_for(kMillisecond);
+  }
+  return !is_enrolled() ||
+         link.gate.passes(venue, shared::load(switchboard->enrolment.attempt), group, call, splits, may_wait);
+}
+
+void bear_witness_for_children() {
+  const Identity self{.pid = getpid(), .machine = machine_id()};
+  const auto is_child = [&](const MappedJournal& journal) {
+    return journal->identity.parent_pid == self.pid && journal->identity.machine == self.machine;
+  };
+  for (const std::string& run : state().root.empty() ? std::vector<std::string>() : list_runs(state().root)) {
+    if (!open_switchboard(run, false) || std::ranges::none_of(map_journals(run), is_child)) continue;
+    bear_witness(run);
+    return;
+  }
+}
+
+void forget_link() { own_link = nullptr; }
+
+}  // namespace guard
