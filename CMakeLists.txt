@@ -62,18 +62,24 @@ target_link_libraries(guard_preload PRIVATE guard_cupti)
 target_link_options(guard_preload PRIVATE -static-libstdc++
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/interpose/exports.map,--exclude-libs,ALL,--gc-sections,--as-needed,-z,now,-z,defs)
 
+guard_layer(slurm guard_cluster)
+
 file(GLOB command_sources CONFIGURE_DEPENDS src/report/command/*.cpp)
 add_executable(guard ${command_sources})
-target_link_libraries(guard PRIVATE guard_cluster CLI11::CLI11)
+target_link_libraries(guard PRIVATE guard_slurm CLI11::CLI11)
+# It also runs in front of each Slurm task, in whatever container or conda environment that has.
+target_link_options(guard PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections)
+configure_file(scripts/guard-srun guard-srun COPYONLY)
 target_compile_definitions(guard PRIVATE GUARD_VERSION="${PROJECT_VERSION}")
 
 install(TARGETS guard guard_preload RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
+install(PROGRAMS scripts/guard-srun DESTINATION bin)
 
 if(GUARD_BUILD_TESTS)
   find_package(GTest REQUIRED)
   file(GLOB unit_sources CONFIGURE_DEPENDS tests/unit/*.cpp)
   add_executable(unit_tests ${unit_sources})
-  target_link_libraries(unit_tests PRIVATE guard_cluster guard_process GTest::gmock GTest::gtest_main)
+  target_link_libraries(unit_tests PRIVATE guard_slurm guard_cluster guard_process GTest::gmock GTest::gtest_main)
   target_compile_definitions(unit_tests PRIVATE GUARD_GOLDEN_DIR="${PROJECT_SOURCE_DIR}/tests/unit/golden")
   target_compile_options(unit_tests PRIVATE -O0)
 

@@ -42,6 +42,20 @@ install_build_packages() {
   install_packages g++ cmake ninja-build libfmt-dev libunwind-dev libcli11-dev nlohmann-json3-dev python3-venv python3-dev "$@"
 }
 
+# The tests skip what is still missing after this, and say why.
+install_slurm() {
+  if ((EUID != 0)) || ! unshare --net --mount --uts --pid --fork --mount-proc true 2>/dev/null; then
+    echo "Leaving out the Slurm tests: their cluster needs root, and namespaces that this machine may not allow."
+    return
+  fi
+  install_packages slurm-wlm libslurm-dev munge iproute2 procps
+  if ! command -v apptainer >/dev/null && [[ ! -x build-apptainer/bin/apptainer ]] && command -v micromamba >/dev/null; then
+    echo "Installing Apptainer into build-apptainer"
+    micromamba create --yes --quiet --prefix "$root/build-apptainer" --channel conda-forge apptainer >/dev/null ||
+      echo "Leaving out the Apptainer tests: it could not be installed."
+  fi
+}
+
 # build DIRECTORY TARGET [CMAKE OPTIONS...]
 build() {
   local directory=$1 target=$2 generator=()

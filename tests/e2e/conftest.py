@@ -1,6 +1,7 @@
 import pytest
 from gpu import GpuJob
 from harness import Job
+from slurm import Lab, SlurmJob
 
 
 @pytest.fixture
@@ -29,3 +30,20 @@ def new_gpu_job(new_job):
 @pytest.fixture
 def gpu_job(new_gpu_job):
     return new_gpu_job()
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    made = Lab(tmp_path_factory.getbasetemp())
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def slurm_job(lab, new_job):
+    made = new_job(SlurmJob)
+    made.lab = lab
+    yield made
+    lab.ask("scancel", "--quiet", "--user=root")
+    made.kill()
+    lab.await_idle()

@@ -13,6 +13,7 @@ void preload_library();
 
 int run_command(const std::vector<std::string>& command);
 int report_command(const std::string& run, bool json);
+int status_command(const std::string& run);
 int doctor_command(const std::string& python);
 int options_command();
 

@@ -3,10 +3,26 @@
 #include <CLI/CLI.hpp>
 
 #include "report/command/commands.h"
+#include "slurm/preloading.h"
+#include "slurm/pull.h"
+#include "slurm/srun.h"
+#include "slurm/task.h"
 
 namespace {
 
+// All but the first are what guard-srun runs on the nodes. Their arguments are not for the option parser.
+std::optional<int> dispatch_slurm(std::string_view name, const guard::Words& arguments) {
+  if (name == "srun") return guard::srun_under_guard(arguments, guard::library_path());
+  if (name == "task") guard::task_command(arguments);
+  if (name == "loaded") return guard::loaded_command();
+  if (name == "parcels") return guard::parcels_command(arguments);
+  return std::nullopt;
+}
+
 int dispatch(int argc, char** argv) {
+  if (argc > 1) {
+    if (const auto status = dispatch_slurm(argv[1], {argv + 2, argv + argc})) return *status;
+  }
   CLI::App app("Explains mismatched collectives, hangs and bad labels in PyTorch jobs.", "guard");
   app.set_version_flag("--version", "libguard " GUARD_VERSION);
   app.require_subcommand(0, 1);
@@ -15,9 +31,15 @@ int dispatch(int argc, char** argv) {
   std::string directory;
   bool json = false;
   CLI::App* report = app.add_subcommand("report", "Explain a recorded run");
-  report->add_option("RUN", directory, "A run's directory; by default the latest in GUARD_DIR");
+  constexpr const char* kRunHelp =
+      "A run's directory, or a Slurm job as JOB, JOB.STEP or ARRAY_INDEX; by default the latest run";
+  report->add_option("RUN", directory, kRunHelp);
   report->add_flag("--json", json, "Print JSON");
   report->footer("Exit status: 0 with no error found, 1 with one, 2 if the run cannot be read.");
+  CLI::App* status = app.add_subcommand("status", "Show where each rank of a live job is now");
+  status->add_option("RUN", directory, kRunHelp);
+  app.add_subcommand("srun",
+                     "Run a Slurm step under libguard, with srun's arguments; the same as guard-srun");
   std::string python = "python3";
   CLI::App* doctor = app.add_subcommand("doctor", "List what is hooked, and what is not, for a Python");
   doctor->add_option("PYTHON,--python", python, "The interpreter to examine")->capture_default_str();
@@ -38,6 +60,7 @@ int dispatch(int argc, char** argv) {
   }
   if (run->parsed()) throw std::runtime_error("nothing to run; use: guard run -- COMMAND...");
   if (report->parsed()) return guard::report_command(directory, json);
+  if (status->parsed()) return guard::status_command(directory);
   if (doctor->parsed()) return guard::doctor_command(python);
   if (options->parsed()) return guard::options_command();
   if (path->parsed()) {

@@ -1,50 +1,127 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
-#include <filesystem>
 
-#include "journal/options.h"
 #include "journal/system.h"
 #include "report/command/commands.h"
+#include "report/command/run_choice.h"
 #include "report/run_report.h"
+#include "report/status.h"
+#include "report/text.h"
+#include "slurm/verdict.h"
 
 namespace guard {
 namespace {
 
-std::string choose_run(const std::string& given, const Options& options) {
-  const std::string& path = given.empty() ? options.directory : given;
-  if (const auto runs = list_runs(path); !runs.empty()) return runs.front();
-  if (given.empty()) {
-    throw std::runtime_error(
-        fmt::format("no run is recorded in {}; set GUARD_DIR as it was for the job", path));
+Options checked_options() {
+  Options options = parse_options(environ);
+  for (const std::string& complaint : options.complaints)
+    fmt::print(stderr, "guard: warning: {}\n", complaint);
+  return options;
+}
+
+bool wants_colour(const Options& options) { return options.colour_allowed && isatty(STDOUT_FILENO) != 0; }
+
+void check_readable(const JobRun& run, const RunReport& report) {
+  for (const SkippedFile& file : report.skipped) {
+    fmt::print(stderr, "guard: warning: skipped {}: {}\n", file.name, file.problem);
   }
-  if (access(path.c_str(), R_OK) != 0)
-    throw std::runtime_error(fmt::format("cannot read {}: {}", path, strerror(errno)));
-  if (!std::filesystem::is_directory(path)) {
-    throw std::runtime_error(fmt::format("{} is not a directory; give the directory of a run", path));
+  if (report.job.processes.empty() && report.job.unheard.empty() && report.findings.empty()) {
+    throw std::runtime_error(fmt::format("{} holds no journal that can be read", report.run));
   }
-  return path;
+  const std::string gaps = run.folder.empty() || run.is_live ? "" : describe_gaps(run.folder);
+  if (!gaps.empty()) fmt::print(stderr, "{}", render_lines({{"guard: warning: " + gaps}}, false));
+}
+
+std::string finding_headline(const Finding& finding) {
+  return fmt::format("{}[{}]: {}", finding.severity == Severity::kError ? "error" : "warning", finding.check,
+                     finding.summary);
+}
+
+void print_output(const std::string& text) {
+  if (!write_all(STDOUT_FILENO, text))
+    throw std::runtime_error(fmt::format("cannot write the report: {}", strerror(errno)));
+}
+
+struct Survey {
+  const JobRun* chosen = nullptr;  // the latest with an error, or else the latest
+  RunReport report;
+  Lines others;
+};
+
+Survey survey(const std::vector<JobRun>& runs) {
+  constexpr size_t kMostListed = 10;
+  Survey result;
+  std::vector<std::pair<const JobRun*, std::string>> with_error;
+  std::vector<std::pair<const JobRun*, std::string>> rest;
+  for (const JobRun& run : runs) {
+    RunReport report = read_run(run.run);
+    (report.has_error() ? with_error : rest)
+        .emplace_back(&run,
+                      report.findings.empty() ? "no findings" : finding_headline(report.findings.front()));
+    if (result.chosen != nullptr && (result.report.has_error() || !report.has_error())) continue;
+    result.chosen = &run;
+    result.report = std::move(report);
+  }
+  with_error.insert(with_error.end(), rest.begin(), rest.end());
+  if (runs.size() > 1) result.others = {{}, {"other runs of this job:", true}};
+  for (size_t i = 1; i < with_error.size() && i <= kMostListed; ++i) {
+    const auto& [run, outcome] = with_error[i];
+    append(result.others,
+           {{fmt::format("  {}: {}", run->label(), outcome)}, {"      guard report " + run->run}});
+  }
+  if (runs.size() > kMostListed + 1)
+    result.others.push_back({fmt::format("  and {} more", runs.size() - kMostListed - 1)});
+  return result;
 }
 
 }  // namespace
 
 int report_command(const std::string& run, bool json) {
-  const Options options = parse_options(environ);
-  for (const std::string& complaint : options.complaints)
-    fmt::print(stderr, "guard: warning: {}\n", complaint);
-  const RunReport report = read_run(choose_run(run, options));
-  for (const SkippedFile& file : report.skipped) {
-    fmt::print(stderr, "guard: warning: skipped {}: {}\n", file.name, file.problem);
+  const Options options = checked_options();
+  const std::vector<JobRun> runs = choose_runs(run, options);
+  const auto [chosen, report, others] = survey(runs);
+  check_readable(*chosen, report);
+  const bool colour = wants_colour(options);
+  std::string text = json ? report.json() : report.text(colour);
+  if (!json && !chosen->folder.empty()) {
+    text += fmt::format("\nThis is Slurm {}", chosen->label());
+    const bool shows_places = !report.has_error() && was_cut_off(chosen->folder);
+    if (shows_places) text += chosen->is_live ? ", still running: " : ", which was ended from outside: ";
+    text += shows_places ? collected_status_text(chosen->run, colour) : ".\n";
+    text += render_lines(others, colour);
   }
-  if (report.job.processes.empty() && report.findings.empty()) {
-    throw std::runtime_error(fmt::format("{} holds no journal that can be read", report.run));
-  }
-  const bool colour = options.colour_allowed && isatty(STDOUT_FILENO) != 0;
-  if (!write_all(STDOUT_FILENO, json ? report.json() : report.text(colour))) {
-    throw std::runtime_error(fmt::format("cannot write the report: {}", strerror(errno)));
-  }
+  print_output(text);
   return report.has_error() ? 1 : 0;
+}
+
+int status_command(const std::string& run) {
+  const Options options = checked_options();
+  const bool colour = wants_colour(options);
+  const std::vector<JobRun> runs = choose_runs(run, options);
+  // Of each step that is running, its latest run. Failing that, the latest of all.
+  std::vector<JobRun> shown;
+  for (const JobRun& one : runs) {
+    if (one.is_live && std::ranges::count(shown, one.folder, &JobRun::folder) == 0) shown.push_back(one);
+  }
+  if (shown.empty()) shown.push_back(runs.front());
+  for (const JobRun& one : shown) {
+    const RunReport report = read_run(one.run);
+    check_readable(one, report);
+    const bool is_collected = map_journals(one.run).empty();
+    std::string text = &one == &shown.front() ? "" : "\n";
+    text +=
+        fmt::format("{}: {}", one.folder.empty() ? one.run : one.label(),
+                    is_collected ? collected_status_text(one.run, colour) : status_text(report.job, colour));
+    for (const Finding& finding : report.findings) {
+      if (finding.cleared_after == 0)
+        text += render_lines({{}, {"  " + finding_headline(finding), true}}, colour);
+    }
+    print_output(text);
+  }
+  return 0;
 }
 
 int options_command() {

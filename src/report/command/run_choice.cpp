@@ -1,0 +1,66 @@
+#include "report/command/run_choice.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <filesystem>
+
+#include "journal/reader.h"
+#include "journal/run_directory.h"
+#include "slurm/evidence.h"
+#include "slurm/folder_age.h"
+#include "slurm/node_folder.h"
+
+namespace guard {
+namespace {
+
+// Empty if there is none.
+std::string latest_local_run(const std::string& root) {
+  Words folders = list_node_folders(root);
+  folders.push_back(root);
+  std::filesystem::path latest;
+  for (const std::string& folder : folders) {
+    const Words runs = list_runs(folder);
+    if (!runs.empty() && std::filesystem::path(runs.front()).filename() > latest.filename())
+      latest = runs.front();
+  }
+  return latest;
+}
+
+std::vector<JobRun> latest_runs(const std::string& root, const std::string& evidence) {
+  const std::string local = latest_local_run(root);
+  for (const std::string& folder : list_steps(evidence)) {
+    std::vector<JobRun> runs = runs_of_step(folder);
+    if (runs.empty()) continue;
+    if (local.empty() || changed_at(folder + "/closed") >= changed_at(local)) return runs;
+    break;
+  }
+  return local.empty() ? std::vector<JobRun>() : std::vector<JobRun>{{local}};
+}
+
+}  // namespace
+
+std::vector<JobRun> choose_runs(const std::string& given, const Options& options) {
+  if (given.empty()) {
+    const std::string root =
+        is_network_file_system(options.directory) ? default_directory() : options.directory;
+    if (auto runs = latest_runs(root, evidence_root()); !runs.empty()) return runs;
+    throw std::runtime_error(
+        fmt::format("no run is recorded in {}; set GUARD_DIR as it was for the job", options.directory));
+  }
+  if (auto runs = runs_of_step(given); !runs.empty()) return runs;
+  if (auto runs = latest_runs(given, given); !runs.empty()) return runs;
+  // A folder of checkpoints may well be named after the job.
+  const auto name = parse_job_name(given);
+  if (name && map_journals(given).empty()) return find_job_runs(*name);
+  if (access(given.c_str(), R_OK) != 0)
+    throw std::runtime_error(fmt::format("cannot read {}: {}", given, strerror(errno)));
+  if (!std::filesystem::is_directory(given)) {
+    throw std::runtime_error(
+        fmt::format("{} is not a directory; give the directory of a run, or a Slurm job's id", given));
+  }
+  return {{given}};
+}
+
+}  // namespace guard

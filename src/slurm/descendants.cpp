@@ -1,0 +1,65 @@
+#include "slurm/descendants.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <map>
+
+#include "journal/system.h"
+
+namespace guard {
+namespace {
+
+bool orphans_end_within(Nanos time) {
+  for (const Nanos deadline = now() + time; has_orphans(); sleep_for(20 * kMillisecond)) {
+    if (now() > deadline) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+void adopt_orphans() { prctl(PR_SET_CHILD_SUBREAPER, 1); }
+
+bool has_orphans() {
+  pid_t ended = 0;
+  while ((ended = waitpid(-1, nullptr, WNOHANG)) > 0) continue;
+  return ended == 0;
+}
+
+void signal_descendants(int signal) {
+  // With another pid namespace's /proc, the numbers would name other processes.
+  std::array<char, 16> self{};
+  if (readlink("/proc/self", self.data(), self.size() - 1) < 0 || self.data() != std::to_string(getpid()))
+    return;
+  std::multimap<pid_t, pid_t> children;
+  for (const std::string& name : list_directory("/proc")) {
+    const auto pid = static_cast<pid_t>(strtol(name.c_str(), nullptr, 10));
+    if (const auto status = pid > 0 ? task_status(pid) : std::nullopt) children.emplace(status->parent, pid);
+  }
+  for (std::vector<pid_t> parents = {getpid()}; !parents.empty();) {
+    const auto [first, last] = children.equal_range(parents.back());
+    parents.pop_back();
+    for (auto entry = first; entry != last; ++entry) {
+      kill(entry->second, signal);
+      parents.push_back(entry->second);
+    }
+    children.erase(first, last);
+  }
+}
+
+void end_orphans() {
+  // One may be the `tee` that is writing the last of the log.
+  if (orphans_end_within(kSecond)) return;
+  signal_descendants(SIGTERM);
+  if (orphans_end_within(3 * kSecond)) return;
+  // A process that is stuck in a driver cannot be killed, and is left to Slurm.
+  for (int round = 0; round < 25; ++round) {
+    signal_descendants(SIGKILL);
+    if (orphans_end_within(200 * kMillisecond)) return;
+  }
+}
+
+}  // namespace guard

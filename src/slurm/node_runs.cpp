@@ -1,0 +1,52 @@
+#include "slurm/node_runs.h"
+
+#include <algorithm>
+
+#include "cluster/switchboard.h"
+#include "journal/reader.h"
+#include "journal/shared.h"
+#include "journal/system.h"
+#include "slurm/evidence.h"
+
+namespace guard {
+namespace {
+
+// Empty if there is none. Independent tasks, such as a sweep's, are not ranks.
+std::string latest_run_of_ranks(const std::string& folder) {
+  for (const std::string& run : list_runs(folder)) {
+    const auto is_rank = [](const MappedJournal& journal) { return journal->identity.role == Role::kRank; };
+    if (std::ranges::any_of(map_journals(run), is_rank)) return run;
+  }
+  return "";
+}
+
+// The ranks' own word, since a script in the task may have set GUARD_MODE for them.
+bool ranks_may_stop_job(const std::string& run) {
+  const auto switchboard = open_switchboard(run, false);
+  return (switchboard && shared::load(switchboard->venue.may_stop) != 0) ||
+         std::ranges::any_of(map_journals(run), [](const MappedJournal& journal) {
+           return shared::load(journal->verdicts.count) != 0;
+         });
+}
+
+}  // namespace
+
+bool has_proven_fault(const std::string& folder) {
+  const std::string run = latest_run_of_ranks(folder);
+  return !run.empty() && has_saved_error(run) && ranks_may_stop_job(run);
+}
+
+bool has_blocked_rank(const std::string& folder) {
+  const std::string run = latest_run_of_ranks(folder);
+  // A watchdog takes a census only while its rank is blocked.
+  return !run.empty() && std::ranges::any_of(map_journals(run), [](const MappedJournal& journal) {
+    const Nanos taken = shared::load(journal->census.taken);
+    return taken != 0 && now() - taken < kSecond;
+  });
+}
+
+void bear_witness_for_latest(const std::string& folder) {
+  if (const std::string run = latest_run_of_ranks(folder); !run.empty()) return;
+}
+
+}  // namespace guard

@@ -1,0 +1,130 @@
+#include "slurm/srun.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+
+#include "journal/options.h"
+#include "journal/system.h"
+#include "slurm/child.h"
+#include "slurm/evidence.h"
+#include "slurm/preloading.h"
+#include "slurm/pull.h"
+#include "slurm/step_ending.h"
+#include "slurm/verdict.h"
+#include "slurm/wrapping.h"
+
+namespace guard {
+namespace {
+
+int become_srun(const Words& command) {
+  const int error = replace_process(command);
+  write_all(STDERR_FILENO, fmt::format("guard: cannot run srun: {}\n", strerror(error)));
+  return error == ENOENT ? 127 : 126;
+}
+
+// Empty if srun is to make an allocation of its own, which ends with the step.
+std::string enclosing_job(const Component& first) {
+  const Words given = first.values("--jobid", "--jobi");
+  return given.empty() ? variable_text("SLURM_JOB_ID") : given.back();
+}
+
+TaskOrders make_orders(const std::string& library, bool can_pull) {
+  TaskOrders orders{.launch = new_launch_name(), .library = library, .can_pull = can_pull};
+  if (const std::string given = variable_text("GUARD_DIR"); !given.empty())
+    setenv("GUARD_DIR", std::filesystem::absolute(given).c_str(), 1);
+  for (const std::string& entry : own_environment()) {
+    if (entry.starts_with("GUARD_")) orders.settings.push_back(entry);
+  }
+  try {
+    orders.evidence = make_step_folder(orders.launch);
+  } catch (const std::runtime_error& error) {
+    print_warning(
+        fmt::format("{}; the evidence stays on the nodes. Set GUARD_DIR to collect it", error.what()));
+    orders.can_pull = false;
+  }
+  return orders;
+}
+
+StepOutcome watch_step(Child& srun, const std::string& folder) {
+  StepOutcome outcome;
+  std::optional<NodeNote> fault;
+  Nanos next_move = 0;
+  int moves = 0;
+  while (!srun.has_ended()) {
+    const int signal = srun.wait(kSecond);
+    srun.relay(signal);
+    if (signal == SIGTERM || signal == SIGHUP) outcome.was_interrupted = true;
+    if (!fault && !folder.empty() && (fault = read_fault(folder))) next_move = now() + kBeforeTerminating;
+    if (!fault || srun.has_ended() || now() < next_move) continue;
+    // srun answers SIGTERM by killing every task.
+    ++moves == 1 ? terminate_step(*fault) : srun.send(SIGTERM);
+    next_move = now() + kBeforeKilling;
+  }
+  // srun gives the highest status, which would be that of a task that was only ended.
+  outcome.status = moves != 0 ? fault->fault_status : shell_status(srun.wait_status());
+  return outcome;
+}
+
+void pull_missing_evidence(const std::string& job, const TaskOrders& orders, StepOutcome& outcome) {
+  if (read_step_name(orders.evidence) && describe_gaps(orders.evidence).empty()) return;
+  outcome.pull_problem = "the allocation is over";
+  for (const QueuedJob& part : find_queued_jobs(job)) {
+    const bool is_sibling = part.id.array_job >= 0 && std::to_string(part.id.job) != job;
+    if (part.state != "RUNNING" || is_sibling) continue;
+    const Pulled pulled = pull_parcels(part, orders.launch);
+    outcome.pull_problem = pulled.problem;
+    for (const Parcel& parcel : pulled.parcels) {
+      deliver(orders.evidence, parcel);
+      // A node that cannot see the folder ends the step itself.
+      if (parcel.note.fault_status == 0 || read_fault(orders.evidence)) continue;
+      deliver_fault(orders.evidence, parcel.note);
+      outcome.status = parcel.note.fault_status;
+    }
+  }
+}
+
+void conclude(const std::string& job, const TaskOrders& orders, StepOutcome& outcome) {
+  try {
+    if (orders.can_pull) pull_missing_evidence(job, orders, outcome);
+    const bool colour = parse_options(environ).colour_allowed && isatty(STDERR_FILENO) != 0;
+    write_all(STDERR_FILENO, verdict_text(orders.evidence, outcome, colour));
+    close_step_folder(orders.evidence);
+  } catch (const std::exception& error) {
+    print_warning(fmt::format("cannot give a verdict: {}", error.what()));
+  }
+}
+
+}  // namespace
+
+int srun_under_guard(const Words& arguments, const std::string& library) {
+  Words plain = arguments;
+  plain.insert(plain.begin(), "srun");
+  if (parse_options(environ).mode == Mode::kOff) return become_srun(plain);
+  std::vector<Component> components = parse_srun_arguments(arguments, srun_needs_value);
+  if (components.back().command.empty() || components.front().has("--test-only", "--te"))
+    return become_srun(plain);
+  const auto broadcasts = [](const Component& component) { return component.has("--bcast"); };
+  if (std::ranges::any_of(components, broadcasts) || !variable_text("SLURM_BCAST").empty()) {
+    print_warning(
+        "--bcast needs the command as it is, so this step gets only LD_PRELOAD, and no evidence is "
+        "collected; "
+        "copy the program with sbcast instead");
+    setenv("LD_PRELOAD", preload_list(library, variable_text("LD_PRELOAD")).c_str(), 1);
+    return become_srun(plain);
+  }
+
+  const std::string job = enclosing_job(components.front());
+  const TaskOrders orders = make_orders(library, !job.empty());
+  wrap_components(components, orders);
+  Child srun([&] { _exit(become_srun(srun_command(components))); });
+  StepOutcome outcome = watch_step(srun, orders.evidence);
+  if (!orders.evidence.empty()) conclude(job, orders, outcome);
+  if (outcome.status == shell_status(srun.wait_status())) end_like(srun.wait_status());
+  return outcome.status;
+}
+
+}  // namespace guard

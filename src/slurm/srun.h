@@ -1,0 +1,10 @@
+// `guard srun`, which is guard-srun.
+#pragma once
+
+#include "slurm/programs.h"
+
+namespace guard {
+
+int srun_under_guard(const Words& arguments, const std::string& library);
+
+}  // namespace guard

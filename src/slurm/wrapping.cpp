@@ -1,0 +1,62 @@
+#include "slurm/wrapping.h"
+
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+
+#include "journal/system.h"
+#include "slurm/multi_prog.h"
+#include "slurm/pyxis.h"
+
+namespace guard {
+namespace {
+
+// Slurm names a step after its command, which would now be a shell. Lightning, for one, takes a job that is
+// named "bash" for an interactive one.
+void keep_step_name(Component& component, TaskOrders& orders) {
+  if (component.has("-J") || component.has("--job-name", "--job-")) return;
+  const std::string job_name = variable_text("SLURM_JOB_NAME");
+  const auto uses_name = [](const std::string& word) { return word.find("%x") != std::string::npos; };
+  if (!job_name.empty() && (!orders.can_pull || std::ranges::any_of(component.option_words, uses_name)))
+    return;
+  component.option_words.push_back("--job-name=" +
+                                   std::filesystem::path(component.command.front()).filename().string());
+  orders.job_name = job_name;
+}
+
+// srun reads the file here and sends its text to the nodes, so it needs no place on a disk.
+void wrap_multi_prog(std::string& path, const Words& prefix) {
+  const auto configuration = read_file(path);
+  if (!configuration) return;  // srun says what is wrong with it
+  const int descriptor = memfd_create("multi-prog", 0);
+  if (descriptor < 0 || !write_all(descriptor, prefix_programs(*configuration, prefix)))
+    throw std::runtime_error(fmt::format("cannot copy {}: {}", path, strerror(errno)));
+  path = fmt::format("/proc/self/fd/{}", descriptor);
+}
+
+}  // namespace
+
+void wrap_components(std::vector<Component>& components, const TaskOrders& given) {
+  for (Component& component : components) {
+    TaskOrders orders = given;
+    std::string program = own_program();
+    const bool in_pyxis = uses_pyxis(component);
+    if (in_pyxis) mount_for_pyxis(component, program, orders);
+    if (component.command.empty()) continue;
+    keep_step_name(component, orders);
+    // dash drops exported functions, such as `module`, from the environment. An image may have no bash.
+    const bool has_bash = !in_pyxis && !component.has("--container") && access("/bin/bash", X_OK) == 0;
+    const Words prefix = task_prefix(has_bash ? "/bin/bash" : "/bin/sh", program, orders);
+    if (component.has("--multi-prog", "--mu")) {
+      wrap_multi_prog(component.command.front(), prefix);
+    } else {
+      component.command.insert(component.command.begin(), prefix.begin(), prefix.end());
+    }
+  }
+}
+
+}  // namespace guard

@@ -1,0 +1,11 @@
+// Rewrites srun's arguments so that each task runs under `guard task`.
+#pragma once
+
+#include "slurm/srun_arguments.h"
+#include "slurm/task_orders.h"
+
+namespace guard {
+
+void wrap_components(std::vector<Component>& components, const TaskOrders& orders);
+
+}  // namespace guard
