@@ -30,9 +30,10 @@ std::string slurm_spelling(const JobName& name) {
 std::string file_parcel(const Parcel& parcel) {
   std::string folder = make_step_folder(parcel.note.launch);
   const auto kept = read_note(fmt::format("{}/notes/{}", folder, parcel.note.host));
-  if (!kept || !kept->is_final) deliver(folder, parcel);
-  // No guard-srun will close the folder of a plain LD_PRELOAD.
-  if (parcel.note.nodes == 0) close_step_folder(folder);
+  const bool is_plain = parcel.note.nodes == 0;
+  if (is_plain || !kept || !kept->is_final) deliver(folder, parcel);
+  // No guard-srun will close it.
+  if (is_plain) close_step_folder(folder);
   return folder;
 }
 

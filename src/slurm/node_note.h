@@ -20,7 +20,7 @@ struct NodeNote {
   StepId id;
   std::string launch;
   std::string host;
-  int64_t nodes = 0;  // in the step; zero if unknown
+  int64_t nodes = 0;  // in the step; zero for ranks under a plain LD_PRELOAD
   std::string node_list;
   std::string problem;       // why its ranks are not guarded
   bool is_final = false;     // no task was running when this was written

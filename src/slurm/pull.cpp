@@ -8,6 +8,7 @@
 
 #include "journal/options.h"
 #include "journal/reader.h"
+#include "journal/run_directory.h"
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "slurm/node_folder.h"
@@ -35,6 +36,12 @@ int64_t leading_number(const std::string& text) {
              : -1;
 }
 
+bool has_live_process(const std::string& run) {
+  return std::ranges::any_of(map_journals(run), [&](const MappedJournal& journal) {
+    return liveness_of(*journal, run) != Liveness::kGone;
+  });
+}
+
 void add_plain_runs(const std::string& root, const std::string& job, std::vector<Parcel>& parcels) {
   std::map<std::pair<int64_t, std::string>, Words> by_step_and_host;
   for (const std::string& run : list_runs(root)) {
@@ -52,7 +59,9 @@ void add_plain_runs(const std::string& root, const std::string& job, std::vector
   for (const auto& [key, runs] : by_step_and_host) {
     const StepId id{.job = leading_number(job), .step = key.first};
     const std::string host = is_plain_name(key.second) ? key.second : own_host();
-    parcels.push_back(pack_runs({.id = id, .launch = "0-slurm" + id.text(), .host = host}, runs));
+    const bool is_over = std::ranges::none_of(runs, has_live_process);
+    parcels.push_back(
+        pack_runs({.id = id, .launch = "0-slurm" + id.text(), .host = host, .is_final = is_over}, runs));
   }
 }
 

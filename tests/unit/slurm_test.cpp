@@ -11,13 +11,15 @@ namespace guard {
 namespace {
 
 std::vector<Component> parse_srun_line(std::string_view line) {
-  return parse_srun_arguments(split_text(line, " "),
-                              [](const std::string& option) { return option == "--future" || option == "-Y"; });
+  return parse_srun_arguments(split_text(line, " "), [](const std::string& option) {
+    return option == "--future" || option == "-Y";
+  });
 }
 
 TEST(SrunArguments, FindsTheCommand) {
-  for (const char* options : {"", "-N 2", "-N2", "-lN 2", "-lJN", "-J -N", "-K", "-Kn", "--nodes 2", "--nodes=",
-                              "--exclusive", "--future x", "--unheard-of", "-lY x", "-y", "-J :", "-N1 --"}) {
+  for (const char* options :
+       {"", "-N 2", "-N2", "-lN 2", "-lJN", "-J -N", "-K", "-Kn", "--nodes 2", "--nodes=", "--exclusive",
+        "--future x", "--unheard-of", "-lY x", "-y", "-J :", "-N1 --"}) {
     const auto components = parse_srun_line(std::string(options) + " python -m train -- x");
     ASSERT_EQ(components.size(), 1U) << options;
     EXPECT_EQ(components[0].command, split_text("python -m train -- x", " ")) << options;
@@ -54,9 +56,12 @@ TEST(TaskOrders, SurviveTheCommandLine) {
 
 TEST(JobNames, MatchAsInSlurm) {
   const StepId id{.job = 12, .step = 1, .array_job = 10, .array_index = 2};
-  for (const char* name : {"12", "12.1", "10", "10_2", "10_2.1"}) EXPECT_TRUE(parse_job_name(name)->matches(id)) << name;
-  for (const char* name : {"1", "12.0", "10_1", "12_2", "10.1"}) EXPECT_FALSE(parse_job_name(name)->matches(id)) << name;
-  for (const char* name : {"", "-1", "12.", "12_", "12.0_1", "12x", "99999999999"}) EXPECT_FALSE(parse_job_name(name)) << name;
+  for (const char* name : {"12", "12.1", "10", "10_2", "10_2.1"})
+    EXPECT_TRUE(parse_job_name(name)->matches(id)) << name;
+  for (const char* name : {"1", "12.0", "10_1", "12_2", "10.1"})
+    EXPECT_FALSE(parse_job_name(name)->matches(id)) << name;
+  for (const char* name : {"", "-1", "12.", "12_", "12.0_1", "12x", "99999999999"})
+    EXPECT_FALSE(parse_job_name(name)) << name;
 }
 
 Parcel parcel_from(const std::string& host, const std::string& run, const std::string& file) {
@@ -68,7 +73,8 @@ TEST(Parcels, SurviveMixingWithOtherOutput) {
   const Words first = split_text(parcel_lines(sent[0]), "\n");
   const Words second = split_text(parcel_lines(sent[1]), "\n");
   std::string mixed;
-  for (size_t i = 0; i < first.size(); ++i) mixed += first[i] + "\na task prolog's line\n" + second.at(i) + "\n";
+  for (size_t i = 0; i < first.size(); ++i)
+    mixed += first[i] + "\na task prolog's line\n" + second.at(i) + "\n";
   const auto got = parse_parcel_lines(mixed);
   ASSERT_EQ(got.size(), 2U);
   for (const Parcel& parcel : got) EXPECT_EQ(parcel.runs, sent[parcel.note.host == "n2"].runs);

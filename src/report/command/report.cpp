@@ -10,6 +10,7 @@
 #include "report/run_report.h"
 #include "report/status.h"
 #include "report/text.h"
+#include "slurm/evidence.h"
 #include "slurm/verdict.h"
 
 namespace guard {
@@ -38,6 +39,15 @@ void check_readable(const JobRun& run, const RunReport& report) {
 std::string finding_headline(const Finding& finding) {
   return fmt::format("{}[{}]: {}", finding.severity == Severity::kError ? "error" : "warning", finding.check,
                      finding.summary);
+}
+
+std::string label_and_state(const JobRun& run) {
+  if (run.is_live) return run.label() + ", which is running";
+  const std::vector<NodeNote> notes = read_notes(run.folder);
+  if (std::ranges::any_of(notes, &NodeNote::was_cut_off))
+    return run.label() + ", which was ended from outside";
+  return run.label() +
+         (std::ranges::all_of(notes, &NodeNote::is_final) ? ", which is over" : ", as last seen");
 }
 
 void print_output(const std::string& text) {
@@ -87,10 +97,10 @@ int report_command(const std::string& run, bool json) {
   const bool colour = wants_colour(options);
   std::string text = json ? report.json() : report.text(colour);
   if (!json && !chosen->folder.empty()) {
-    text += fmt::format("\nThis is Slurm {}", chosen->label());
     const bool shows_places = !report.has_error() && was_cut_off(chosen->folder);
-    if (shows_places) text += chosen->is_live ? ", still running: " : ", which was ended from outside: ";
-    text += shows_places ? collected_status_text(chosen->run, colour) : ".\n";
+    text += shows_places ? fmt::format("\nThis is Slurm {}: {}", label_and_state(*chosen),
+                                       collected_status_text(chosen->run, colour))
+                         : fmt::format("\nThis is Slurm {}.\n", chosen->label());
     text += render_lines(others, colour);
   }
   print_output(text);
@@ -113,7 +123,7 @@ int status_command(const std::string& run) {
     const bool is_collected = map_journals(one.run).empty();
     std::string text = &one == &shown.front() ? "" : "\n";
     text +=
-        fmt::format("{}: {}", one.folder.empty() ? one.run : one.label(),
+        fmt::format("{}: {}", one.folder.empty() ? one.run : label_and_state(one),
                     is_collected ? collected_status_text(one.run, colour) : status_text(report.job, colour));
     for (const Finding& finding : report.findings) {
       if (finding.cleared_after == 0)

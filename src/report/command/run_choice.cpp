@@ -31,6 +31,9 @@ std::string latest_local_run(const std::string& root) {
 std::vector<JobRun> latest_runs(const std::string& root, const std::string& evidence) {
   const std::string local = latest_local_run(root);
   for (const std::string& folder : list_steps(evidence)) {
+    const auto step = read_step_name(folder);
+    if (step && local.empty() && evidence == evidence_root() && changed_at(folder + "/closed") == 0)
+      return find_job_runs({.job = step->id.job, .step = step->id.step});
     std::vector<JobRun> runs = runs_of_step(folder);
     if (runs.empty()) continue;
     if (local.empty() || changed_at(folder + "/closed") >= changed_at(local)) return runs;
