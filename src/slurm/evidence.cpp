@@ -14,7 +14,6 @@
 #include "journal/reader.h"
 #include "journal/run_directory.h"
 #include "journal/system.h"
-#include "report/saved.h"
 #include "slurm/folder_age.h"
 #include "slurm/node_folder.h"
 
@@ -151,10 +150,6 @@ std::vector<NodeNote> read_notes(const std::string& folder) {
     if (note && note->host == name) notes.push_back(std::move(*note));
   }
   return notes;
-}
-
-bool has_saved_error(const std::string& run) {
-  return std::ranges::count(load_findings(run), Severity::kError, &Finding::severity) != 0;
 }
 
 }  // namespace guard

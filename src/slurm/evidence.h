@@ -33,6 +33,4 @@ std::optional<NodeNote> read_step_name(const std::string& folder);
 std::optional<NodeNote> read_fault(const std::string& folder);
 std::vector<NodeNote> read_notes(const std::string& folder);
 
-bool has_saved_error(const std::string& run);
-
 }  // namespace guard

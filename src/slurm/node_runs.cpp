@@ -3,10 +3,11 @@
 #include <algorithm>
 
 #include "cluster/switchboard.h"
+#include "cluster/witness.h"
 #include "journal/reader.h"
 #include "journal/shared.h"
 #include "journal/system.h"
-#include "slurm/evidence.h"
+#include "report/saved.h"
 
 namespace guard {
 namespace {
@@ -20,10 +21,11 @@ std::string latest_run_of_ranks(const std::string& folder) {
   return "";
 }
 
-// The ranks' own word, since a script in the task may have set GUARD_MODE for them.
+// Only ranks that may stop the job stop a group. That is their own word, since a script in the task may have
+// set GUARD_MODE for them.
 bool ranks_may_stop_job(const std::string& run) {
   const auto switchboard = open_switchboard(run, false);
-  return (switchboard && shared::load(switchboard->venue.may_stop) != 0) ||
+  return (switchboard && shared::load(switchboard->stopped.count) != 0) ||
          std::ranges::any_of(map_journals(run), [](const MappedJournal& journal) {
            return shared::load(journal->verdicts.count) != 0;
          });
@@ -46,7 +48,7 @@ bool has_blocked_rank(const std::string& folder) {
 }
 
 void bear_witness_for_latest(const std::string& folder) {
-  if (const std::string run = latest_run_of_ranks(folder); !run.empty()) return;
+  if (const std::string run = latest_run_of_ranks(folder); !run.empty()) bear_witness(run);
 }
 
 }  // namespace guard
