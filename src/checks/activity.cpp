@@ -8,6 +8,7 @@
 #include "checks/endings.h"
 #include "checks/places.h"
 #include "checks/roster.h"
+#include "checks/screen.h"
 #include "checks/threads.h"
 #include "checks/words.h"
 
@@ -47,7 +48,7 @@ Lines native_lines(const Process& process, StackId id) {
     if (frame->function.starts_with("_PyEval_EvalFrame")) break;
   }
   if (!lines.empty()) lines.insert(lines.begin(), {"    native stack:"});
-  return lines;
+  return as_detail(lines, Detail::kMinor);
 }
 
 std::string thread_name(const Process& process, const ThreadSample& thread, const Stack& stack) {

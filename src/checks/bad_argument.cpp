@@ -7,6 +7,7 @@
 #include <bit>
 #include <cmath>
 
+#include "checks/alike.h"
 #include "checks/device_error.h"
 #include "checks/endings.h"
 #include "checks/machines.h"
@@ -220,37 +221,44 @@ Lines late_sighting_lines(const Process& process, const Fault& fault) {
   return lines;
 }
 
-const Process* failed_process(const Job& job, const Process& process) {
+using FailedByPid = std::map<std::pair<uint64_t, int>, const Process*>;
+
+const Process* failed_process(const FailedByPid& owners, const Process& process) {
   if (has_device_fault(process)) return &process;
   if (has_failed(process) &&
       !(process.identity.role == Role::kHelper && process.ending.kind == EndKind::kSignal)) {
     return &process;
   }
   if (process.identity.role != Role::kHelper) return nullptr;
-  const auto owner = std::ranges::find_if(job.processes, [&](const Process& other) {
-    return other.identity.pid == process.identity.owner_pid && share_machine(other, process) &&
-           has_failed(other);
-  });
-  return owner == job.processes.end() ? nullptr : &*owner;
+  const auto owner = owners.find({machine_key(process), process.identity.owner_pid});
+  return owner == owners.end() ? nullptr : owner->second;
+}
+
+Finding outline_fault(const Process& process, const Fault& fault, const Process& failed) {
+  Finding finding{.check = std::string(check_of(fault.rule))};
+  finding.culprits = {std::max(failed.rank(), 0)};
+  finding.time = fault.time;
+  finding.clock_error = process.clock_error;
+  finding.key = hash_of(check_of(fault.rule), static_cast<int>(fault.rule));
+  for (const Frame& frame : process.stack(fault.stack))
+    finding.key = hash_of(finding.key, std::string_view(frame.file), frame.line);
+  if (fault.found_by == FoundBy::kDevice) finding.broken_groups = nccl_groups(process);
+  return finding;
 }
 
 }  // namespace
 
 Finding describe_fault(const Process& process, const Fault& fault, const Process& failed) {
   const Stack stack = process.stack(fault.stack);
-  Finding finding{.check = std::string(check_of(fault.rule)), .summary = summarise(fault)};
-  finding.culprits = {std::max(failed.rank(), 0)};
-  finding.time = fault.time;
-  finding.clock_error = process.clock_error;
-  finding.key = hash_of(check_of(fault.rule), static_cast<int>(fault.rule));
-  for (const Frame& frame : stack)
-    finding.key = hash_of(finding.key, std::string_view(frame.file), frame.line);
+  Finding finding = outline_fault(process, fault, failed);
+  finding.summary = summarise(fault);
 
   std::string heading = shared::text(fault.op);
   if (fault.site_count != 0)
     heading += fmt::format(", the {} call from this line", ordinal(fault.site_count));
   if (&process != &failed) heading += fmt::format(", in worker process {}", process.identity.pid);
   if (failed.identity.world_size > 1) heading += fmt::format(", on rank {}", failed.rank());
+  if (failed.sources != nullptr) heading += fmt::format(" ({})", shared::text(failed.identity.host));
   finding.lines = {{"  " + heading}, {}};
   append(finding.lines, detail_lines(fault));
   finding.lines.emplace_back();
@@ -280,12 +288,18 @@ Finding describe_fault(const Process& process, const Fault& fault, const Process
 }
 
 std::vector<Finding> check_bad_arguments(const Job& job) {
-  std::vector<Finding> findings;
+  FailedByPid owners;
   for (const Process& process : job.processes) {
-    const Process* failed = process.fault ? failed_process(job, process) : nullptr;
-    if (failed != nullptr) findings.push_back(describe_fault(process, *process.fault, *failed));
+    if (has_failed(process)) owners.try_emplace({machine_key(process), process.identity.pid}, &process);
   }
-  return merge_alike(std::move(findings));
+  std::vector<Casualty> casualties;
+  for (const Process& process : job.processes) {
+    const Process* failed = process.fault ? failed_process(owners, process) : nullptr;
+    if (failed == nullptr) continue;
+    casualties.push_back({outline_fault(process, *process.fault, *failed),
+                          [&process, failed] { return describe_fault(process, *process.fault, *failed); }});
+  }
+  return merge_alike(casualties);
 }
 
 }  // namespace guard

@@ -17,18 +17,19 @@ namespace {
 // later.
 std::vector<Wait> waits_at_signal(const Roster& roster, const Process& first_signalled) {
   std::vector<Wait> waits = find_waits(roster);
+  Needs needs(roster);
   std::set<const Process*> waiting;
   for (Wait& wait : waits) {
     waiting.insert(wait.process);
     if (wait.call != nullptr && wait.call->backend == Backend::kGloo &&
         wait.call->state == CallState::kFailed)
-      wait.need = need_of(roster, *wait.process, *wait.call);
+      wait.need = needs.of_call(*wait.process, *wait.call);
   }
   for (const Process& process : roster.job().processes) {
     const Call* call = waiting.contains(&process) ? nullptr : fatal_call(process);
     if (call != nullptr &&
         call->ended + process.clock_error + first_signalled.clock_error >= first_signalled.ending.time)
-      waits.push_back(wait_in(roster, process, *call));
+      waits.push_back(wait_in(needs, process, *call));
   }
   return waits;
 }

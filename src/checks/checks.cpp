@@ -1,5 +1,7 @@
 #include "checks/checks.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <functional>
 
@@ -9,20 +11,47 @@
 #include "checks/endings.h"
 #include "checks/mismatch.h"
 #include "checks/rank_lost.h"
+#include "checks/screen.h"
 #include "checks/stall.h"
+#include "checks/words.h"
 
 namespace guard {
 namespace {
 
 bool is_error(const Finding& finding) { return finding.severity == Severity::kError; }
 
+// One bug breaks every tensor-parallel group of a large job at once. One of them then stands for all: of
+// those that began together, the same one whatever the clocks say.
+std::vector<Finding> explain_mismatches(const std::vector<Mismatch>& mismatches) {
+  constexpr size_t kMostExplained = 4;
+  std::vector<Finding> findings;
+  if (mismatches.size() <= kMostExplained) {
+    for (const Mismatch& mismatch : mismatches) findings.push_back(explain_mismatch(mismatch));
+    return findings;
+  }
+  Nanos start = INT64_MAX;
+  for (const Mismatch& mismatch : mismatches) start = std::min(start, first_issued(mismatch));
+  Finding& finding = findings.emplace_back(
+      explain_mismatch(*std::ranges::min_element(mismatches, {}, [&](const Mismatch& mismatch) {
+        return std::pair(first_issued(mismatch) - start > kSecond, mismatch.view->record->key);
+      })));
+  finding.broken_groups.clear();
+  for (const Mismatch& mismatch : mismatches) finding.broken_groups.push_back(mismatch.view->record->key);
+  append(finding.lines,
+         {{},
+          {fmt::format("  Calls differ on {} other groups too.", amount_text(mismatches.size() - 1)), true}});
+  finding.evidence.emplace_back("groups_count", mismatches.size());
+  return findings;
+}
+
 // A rank that died of a bad label is lost too. The label is the report, and the ranks left waiting are
 // still ended.
 void add_rank_lost(std::vector<Finding>& findings, Finding lost) {
   const auto cause = std::ranges::find_if(findings, [&](const Finding& finding) {
-    return is_error(finding) &&
-           (finding.check == check::kMismatch || !finding.broken_groups.empty() ||
-            std::ranges::find_first_of(finding.culprits, lost.culprits) != finding.culprits.end());
+    return is_error(finding) && (finding.check == check::kMismatch || !finding.broken_groups.empty() ||
+                                 std::ranges::any_of(finding.culprits, [&](int rank) {
+                                   return std::ranges::binary_search(lost.culprits, rank);
+                                 }));
   });
   if (cause == findings.end()) {
     findings.push_back(std::move(lost));
@@ -45,8 +74,7 @@ std::vector<Finding> run_checks(const Job& job) {
   const std::vector<Wait> waits = find_waits(roster);
   std::vector<Finding> findings = check_bad_arguments(job);
   const std::vector<Mismatch> mismatches = find_mismatches(roster);
-  for (const Mismatch& mismatch : mismatches) {
-    Finding finding = explain_mismatch(mismatch);
+  for (Finding& finding : explain_mismatches(mismatches)) {
     std::erase_if(findings, [&](const Finding& other) { return other.key == finding.key; });
     findings.push_back(std::move(finding));
   }
@@ -55,8 +83,8 @@ std::vector<Finding> run_checks(const Job& job) {
       std::ranges::any_of(job.processes, [](const Process& process) { return process.verdicts.count != 0; });
   const bool is_unexplained = mismatches.empty() && !has_verdict;
   const auto cut_off = is_unexplained ? check_failure_beside_unreachable(roster) : std::nullopt;
-  if (auto deadlock = check_deadlock(roster, waits); deadlock && mismatches.empty())
-    findings.push_back(*deadlock);
+  if (auto deadlock = mismatches.empty() ? check_deadlock(roster, waits) : std::nullopt)
+    findings.push_back(std::move(*deadlock));
   auto lost = check_rank_lost(roster, waits);
   const auto is_lost_to_nccl = [&](const Process& process) {
     return process.device_error && std::ranges::binary_search(lost->culprits, process.rank()) &&
@@ -74,6 +102,7 @@ std::vector<Finding> run_checks(const Job& job) {
     if (!stall) stall = cut_off ? cut_off : check_stall(roster, waits);
     if (stall) findings.push_back(std::move(*stall));
   }
+  for (Finding& finding : findings) fit_to_screen(finding, job);
   sort_findings(findings);
   return findings;
 }

@@ -3,6 +3,7 @@
 
 #include "checks/bad_argument.h"
 #include "checks/mismatch.h"
+#include "checks/screen.h"
 #include "checks/words.h"
 
 namespace guard {
@@ -24,9 +25,7 @@ Nanos clean_up_time(const Entrant& entrant) {
   return entrant.call->issued + (entrant.process->fault ? -1 : 1) * entrant.process->clock_error;
 }
 
-}  // namespace
-
-Finding explain_mismatch(const Mismatch& mismatch) {
+Finding describe_cause(const Mismatch& mismatch) {
   Finding finding = describe_mismatch(mismatch);
   const Entrant* first = nullptr;
   std::vector<int> ranks;
@@ -47,6 +46,7 @@ Finding explain_mismatch(const Mismatch& mismatch) {
   constexpr size_t kLongestException = 100;
   finding.summary = fmt::format("rank {} raised {}, and its clean-up calls barrier while the others go on",
                                 first->process->rank(), shortened(exception, kLongestException));
+  std::ranges::sort(ranks);
   finding.culprits = ranks;
   finding.provisional = false;
   finding.lines = describe_calls(mismatch, ranks);
@@ -55,6 +55,14 @@ Finding explain_mismatch(const Mismatch& mismatch) {
       "the exception is the cause: read rank {}'s traceback. Do not call barrier in an except or finally "
       "block, since ranks that did not raise are not there.",
       first->process->rank())};
+  return finding;
+}
+
+}  // namespace
+
+Finding explain_mismatch(const Mismatch& mismatch) {
+  Finding finding = describe_cause(mismatch);
+  fit_to_screen(finding, mismatch.roster->job());
   return finding;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "checks/alike.h"
 #include "checks/cuda_errors.h"
 #include "checks/endings.h"
 #include "checks/launches.h"
@@ -90,14 +91,20 @@ Lines sighting_lines(const Roster& roster, const Process& process, const Failure
   return lines;
 }
 
-Finding describe_failure(const Roster& roster, const Process& process, const Failure& failure) {
-  Finding finding{.check = std::string(check::kDeviceError), .summary = summarise(process, failure)};
+Finding outline_failure(const Process& process, const Failure& failure) {
+  Finding finding{.check = std::string(check::kDeviceError), .broken_groups = nccl_groups(process)};
   finding.culprits = {std::max(process.rank(), 0)};
   finding.key =
       hash_of(check::kDeviceError, failure.cuda_code, failure.cuda_code != 0 ? 0 : failure.nccl_code);
   finding.is_symptom = failure.cuda_code == 0;
   finding.time = failure.record != nullptr ? failure.record->time : ended_at(process);
   finding.clock_error = process.clock_error;
+  return finding;
+}
+
+Finding describe_failure(const Roster& roster, const Process& process, const Failure& failure) {
+  Finding finding = outline_failure(process, failure);
+  finding.summary = summarise(process, failure);
   const auto known = [](int code) { return code != 0 ? Value(code) : Value(); };
   finding.evidence = {
       {"cuda_error", known(failure.cuda_code)},
@@ -124,22 +131,30 @@ bool has_device_fault(const Process& process) {
   return process.fault && process.fault->found_by == FoundBy::kDevice;
 }
 
-void add_consequences(Finding& finding, const Process& process) {
+std::vector<uint64_t> nccl_groups(const Process& process) {
+  std::vector<uint64_t> keys;
   for (const Group& group : process.groups) {
-    if (group.backend == Backend::kNccl) finding.broken_groups.push_back(group.key);
+    if (group.backend == Backend::kNccl) keys.push_back(group.key);
   }
+  return keys;
+}
+
+void add_consequences(Finding& finding, const Process& process) {
+  finding.broken_groups = nccl_groups(process);
   if (process.identity.world_size > 1 && !finding.broken_groups.empty())
     append(finding.lines, {{}, {"  This is the cause of any hang or NCCL error on the other ranks."}});
 }
 
 std::vector<Finding> check_device_errors(const Roster& roster, bool has_other_cause) {
-  std::vector<Finding> findings;
+  std::vector<Casualty> casualties;
   for (const Process& process : roster.job().processes) {
     const auto failure = has_device_fault(process) ? std::nullopt : find_failure(process);
     if (!failure || (has_other_cause && failure->cuda_code == 0)) continue;
-    findings.push_back(describe_failure(roster, process, *failure));
+    casualties.push_back({outline_failure(process, *failure), [&roster, &process, failure] {
+                            return describe_failure(roster, process, *failure);
+                          }});
   }
-  findings = merge_alike(std::move(findings));
+  std::vector<Finding> findings = merge_alike(casualties);
   // A peer's error reaches the others as one of NCCL's.
   if (findings.size() > 1) {
     const uint64_t first = findings.front().key;

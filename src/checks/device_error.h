@@ -11,6 +11,8 @@ std::vector<Finding> check_device_errors(const Roster& roster, bool has_other_ca
 // Whether its GPU has failed on an argument that was kept.
 bool has_device_fault(const Process& process);
 
+std::vector<uint64_t> nccl_groups(const Process& process);
+
 // Says what the failure means for the other ranks, and marks the groups that it breaks.
 void add_consequences(Finding& finding, const Process& process);
 

@@ -44,12 +44,16 @@ constexpr std::string_view kDeviceError = "device-error";
 
 enum class Severity { kWarning, kError };
 
+// How soon a line is left out when a report is too long.
+enum class Detail : uint8_t { kEssential, kHelpful, kMinor };
+
 struct Line {
   std::string text;
   bool marked = false;  // it shows what is wrong
   // If set, `text` is only an indent, and the report adds the text of this line of the program.
   std::string source_file;
   int source_line = 0;
+  Detail detail = Detail::kEssential;
 };
 
 using Lines = std::vector<Line>;
@@ -63,6 +67,12 @@ bool add_once(std::vector<T>& items, T item) {
   return true;
 }
 
+template <class T>
+void sort_unique(std::vector<T>& items) {
+  std::sort(items.begin(), items.end());
+  items.erase(std::unique(items.begin(), items.end()), items.end());
+}
+
 // A list with an entry for each rank is cut to this length in the evidence.
 constexpr size_t kMostEvidence = 64;
 
@@ -74,6 +84,11 @@ void add_list(Value::Object& object, const std::string& name, const Items& items
     list.emplace_back(value_of(*item));
   object.emplace_back(name, std::move(list));
   if (items.size() > kMostEvidence) object.emplace_back(name + "_count", items.size());
+}
+
+template <std::integral T>
+void add_list(Value::Object& object, const std::string& name, const std::vector<T>& numbers) {
+  add_list(object, name, numbers, [](T number) { return number; });
 }
 
 struct Finding {
@@ -99,8 +114,5 @@ struct Finding {
   // Where the clocks leave the order open, a cause comes before what may only follow.
   Nanos order_time() const { return may_only_follow() ? time + clock_error : time - clock_error; }
 };
-
-// Ranks that fail alike have one cause. The first stands for them all. Each finding has one culprit.
-std::vector<Finding> merge_alike(std::vector<Finding> findings);
 
 }  // namespace guard

@@ -177,11 +177,12 @@ struct Witness {
 class Failures {
  public:
   explicit Failures(const Roster& roster) {
+    Needs needs(roster);
     for (const Process& process : roster.job().processes) {
       const Call* call = fatal_call(process);
       if (call == nullptr || !has_failed(process)) continue;
       const Witness& witness = witnesses_[call->group].emplace_back(
-          Witness{&process, call, may_have_timed_out(process, *call), need_of(roster, process, *call)});
+          Witness{&process, call, may_have_timed_out(process, *call), needs.of_call(process, *call)});
       if (witness.need.processes.size() == 1)
         judge(*witness.need.processes.front(), call->group, {&witness, 1});
     }
@@ -210,17 +211,22 @@ class Failures {
   void judge(const Process& process, uint64_t group, std::span<const Witness> witnesses) {
     const Nanos left = process.group(group) != nullptr ? left_at(process, group) : 0;
     if (left == 0 || !may_be_cause(process)) return;
+    const bool fails_any_call = ended_badly(process);
     for (const Witness& witness : witnesses) {
       // A closed connection fails every call on it, also those that the lost rank had no part in.
       if (were_cancelled_together(*witness.process, process) ||
-          (!ended_badly(process) && !witness.need.has(&process)))
+          (!fails_any_call && !witness.need.has(&process)))
         continue;
       const Nanos slack = clock_slack(process, *witness.process);
       const bool is_certain = left + slack <= witness.call->ended;
       if (!is_certain && (left - slack > witness.call->ended || witness.may_have_timed_out ||
                           was_stopped_by_launcher(process)))
         continue;
-      (is_certain || (!has_vanished(process) && !was_cancelled(process)) ? lost : doubtful).insert(&process);
+      if (is_certain || (!has_vanished(process) && !was_cancelled(process))) {
+        lost.insert(&process);
+        return;
+      }
+      doubtful.insert(&process);
     }
   }
 

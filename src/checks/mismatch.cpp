@@ -1,7 +1,6 @@
 #include "checks/mismatch.h"
 
 #include <algorithm>
-#include <set>
 
 #include "checks/endings.h"
 #include "journal/dtype.h"
@@ -15,56 +14,109 @@ bool may_be_out_of_step(const Process& process, const Call& call) {
          (call.state == CallState::kFailed && may_have_timed_out(process, call));
 }
 
-Mismatch gather_entrants(const Roster& roster, const GroupView& view, int own_rank, const Call& call) {
-  Mismatch mismatch{.view = &view, .roster = &roster};
-  for (int rank = 0; rank < view.size(); ++rank) {
-    if (is_transfer(call.op) && rank != own_rank && rank != call.peer) continue;
-    const Call* other = rank == own_rank ? &call : roster.counterpart(view, own_rank, call, rank);
-    if (other == nullptr) continue;
-    const Process* process = view.process(rank);
-    mismatch.entrants.push_back({process, other, rank, process->splits_of(*other, view.size()),
-                                 may_be_out_of_step(*process, *other)});
+struct MadeCall {
+  const Call* call;
+  int rank;  // in the group
+};
+
+// Calls with equal signatures agree, unless they have splits.
+auto signature_of(const Call& call) {
+  const TensorInfo& tensor = call.tensor;
+  return std::tuple(is_transfer(call.op) ? Op::kSend : call.op, is_transfer(call.op) ? 0 : call.peer,
+                    call.batch, call.reduction, call.backend, tensor.present, tensor.sparse, tensor.dtype,
+                    tensor.numel);
+}
+
+// Of entrants that compare alike with all others, the first stands for the rest.
+using Kind = std::vector<const Entrant*>;
+
+// Each kind is compared with this many. In a group no larger, that is every pair of ranks.
+constexpr size_t kMostCompared = 64;
+
+// Commonest first.
+std::vector<Kind> kinds_of(const std::vector<Entrant>& entrants) {
+  std::map<std::pair<decltype(signature_of({})), bool>, size_t> by_signature;
+  std::vector<Kind> kinds;
+  for (const Entrant& entrant : entrants) {
+    size_t index = kinds.size();
+    if (entrants.size() > kMostCompared && entrant.splits.empty()) {
+      const bool has_failed = entrant.call->state == CallState::kFailed;
+      index = by_signature.try_emplace({signature_of(*entrant.call), has_failed}, index).first->second;
+    }
+    if (index == kinds.size()) kinds.emplace_back();
+    kinds[index].push_back(&entrant);
   }
-  for (const Entrant& a : mismatch.entrants) {
-    for (const Entrant& b : mismatch.entrants) {
-      if (a.rank >= b.rank) continue;
-      const Difference difference = compare_calls(a.side(), b.side());
-      if (difference == Difference::kNone) continue;
-      if (mismatch.difference == Difference::kNone || difference < mismatch.difference) {
-        mismatch.difference = difference;
-      }
+  std::ranges::stable_sort(kinds, std::greater(), &Kind::size);
+  return kinds;
+}
+
+Difference find_difference(const std::vector<Entrant>& entrants) {
+  const std::vector<Kind> kinds = kinds_of(entrants);
+  Difference first = Difference::kNone;
+  for (size_t i = 0; i < kinds.size(); ++i) {
+    const Entrant* reference = kinds[i].front();
+    if (i >= kMostCompared && reference->splits.empty()) continue;
+    for (const Kind& kind : std::span(kinds).subspan(i + 1)) {
+      const Entrant* other = kind.front();
+      const Difference difference =
+          compare_calls(std::min(reference, other)->side(), std::max(reference, other)->side());
+      if (difference != Difference::kNone && (first == Difference::kNone || difference < first))
+        first = difference;
     }
   }
-  return mismatch;
+  return first;
 }
 
-// The moment at which it became a fact does not depend on which ranks arrive afterwards.
-Nanos first_issued(const Mismatch& mismatch) {
-  Nanos time = mismatch.entrants.front().call->issued;
-  for (const Entrant& entrant : mismatch.entrants) time = std::min(time, entrant.call->issued);
-  return time;
+// `calls` are each other's counterparts, by rank.
+std::optional<Mismatch> mismatch_among(const Roster& roster, const GroupView& view,
+                                       std::span<const MadeCall> calls) {
+  const auto is_like_first = [&](const MadeCall& made) {
+    return made.call->splits_end == 0 && signature_of(*made.call) == signature_of(*calls.front().call);
+  };
+  if (std::ranges::all_of(calls, is_like_first)) return std::nullopt;
+  Mismatch mismatch{.view = &view, .roster = &roster};
+  for (const auto& [call, rank] : calls) {
+    if (!mismatch.entrants.empty() && mismatch.entrants.back().rank == rank) continue;
+    const Process* process = view.process(rank);
+    mismatch.entrants.push_back(
+        {process, call, rank, process->splits_of(*call, view.size()), may_be_out_of_step(*process, *call)});
+  }
+  mismatch.difference = find_difference(mismatch.entrants);
+  return mismatch.difference == Difference::kNone ? std::nullopt : std::optional(std::move(mismatch));
 }
 
-// Numbers need no clock.
-bool comes_before(const Mismatch& a, const Mismatch& b) {
-  const Call& first = *a.entrants.front().call;
-  const Call& second = *b.entrants.front().call;
-  const bool is_one_series =
-      !is_transfer(first.op) && !is_transfer(second.op) && first.series == second.series;
-  return is_one_series ? first.number < second.number : first_issued(a) < first_issued(b);
+std::optional<Mismatch> mismatch_of_send(const Roster& roster, const GroupView& view, int rank,
+                                         const Call& send) {
+  const Call* receive = send.peer == rank ? nullptr : roster.counterpart(view, rank, send, send.peer);
+  if (receive == nullptr) return std::nullopt;
+  std::array calls = {MadeCall{&send, rank}, MadeCall{receive, send.peer}};
+  std::ranges::sort(calls, {}, &MadeCall::rank);
+  return mismatch_among(roster, view, calls);
 }
 
 std::optional<Mismatch> first_mismatch(const Roster& roster, const GroupView& view) {
   std::optional<Mismatch> first;
-  std::set<std::pair<uint32_t, uint64_t>> compared;
-  for (int rank = 0; rank < view.size(); ++rank) {
-    if (view.process(rank) == nullptr) continue;
+  const auto consider = [&](std::optional<Mismatch> mismatch) {
+    if (mismatch && (!first || first_issued(*mismatch) < first_issued(*first))) first = std::move(mismatch);
+  };
+  std::map<uint32_t, std::map<uint64_t, std::vector<MadeCall>>> collectives;
+  for (const int rank : view.observed) {
     for (const Call& call : view.process(rank)->calls) {
       if (call.group != view.record->key || call.op == Op::kRecv || call.number == kUnnumbered) continue;
-      if (!is_transfer(call.op) && !compared.emplace(call.series, call.number).second) continue;
-      Mismatch mismatch = gather_entrants(roster, view, rank, call);
-      if (mismatch.difference == Difference::kNone) continue;
-      if (!first || comes_before(mismatch, *first)) first = std::move(mismatch);
+      if (call.op == Op::kSend) {
+        consider(mismatch_of_send(roster, view, rank, call));
+      } else {
+        collectives[call.series][call.number].push_back({&call, rank});
+      }
+    }
+  }
+  // Within a series the numbers tell which came first, and need no clock.
+  for (const auto& [series, by_number] : collectives) {
+    for (const auto& [number, calls] : by_number) {
+      std::optional<Mismatch> mismatch = mismatch_among(roster, view, calls);
+      if (!mismatch) continue;
+      consider(std::move(mismatch));
+      break;
     }
   }
   return first;
@@ -89,6 +141,12 @@ std::vector<int> find_odd_exchanger(const Mismatch& mismatch) {
 
 }  // namespace
 
+Nanos first_issued(const Mismatch& mismatch) {
+  Nanos time = mismatch.entrants.front().call->issued;
+  for (const Entrant& entrant : mismatch.entrants) time = std::min(time, entrant.call->issued);
+  return time;
+}
+
 std::vector<Mismatch> find_mismatches(const Roster& roster) {
   std::vector<Mismatch> mismatches;
   for (const GroupView& view : roster.groups()) {
@@ -99,21 +157,31 @@ std::vector<Mismatch> find_mismatches(const Roster& roster) {
 
 std::vector<int> find_odd_ranks(const Mismatch& mismatch) {
   if (mismatch.difference == Difference::kSplits) return find_odd_exchanger(mismatch);
-  std::vector<std::vector<const Entrant*>> camps;
-  for (const Entrant& entrant : mismatch.entrants) {
-    auto camp = std::ranges::find_if(camps, [&](const auto& members) {
-      return std::ranges::all_of(members, [&](const Entrant* member) {
-        return compare_calls(member->side(), entrant.side()) == Difference::kNone;
+  // Kinds that agree among themselves.
+  struct Faction {
+    std::vector<const Entrant*> references;
+    std::vector<const Entrant*> members;
+  };
+  std::vector<Faction> factions;
+  for (const Kind& kind : kinds_of(mismatch.entrants)) {
+    auto faction = std::ranges::find_if(factions, [&](const Faction& other) {
+      return std::ranges::all_of(other.references, [&](const Entrant* reference) {
+        return compare_calls(reference->side(), kind.front()->side()) == Difference::kNone;
       });
     });
-    if (camp == camps.end()) camp = camps.emplace(camp);
-    camp->push_back(&entrant);
+    if (faction == factions.end() && factions.size() == kMostCompared) continue;
+    if (faction == factions.end()) faction = factions.emplace(faction);
+    if (faction->references.size() < kMostCompared) faction->references.push_back(kind.front());
+    faction->members.insert(faction->members.end(), kind.begin(), kind.end());
   }
-  const auto& largest = *std::ranges::max_element(camps, {}, &std::vector<const Entrant*>::size);
+  std::vector<const Entrant*>& largest = std::ranges::max_element(factions, {}, [](const Faction& faction) {
+                                           return faction.members.size();
+                                         })->members;
   if (largest.size() * 2 <= mismatch.view->members.size()) return {};
+  std::ranges::sort(largest);
   std::vector<int> odd;
   for (const Entrant& entrant : mismatch.entrants) {
-    if (std::ranges::find(largest, &entrant) == largest.end()) odd.push_back(entrant.process->rank());
+    if (!std::ranges::binary_search(largest, &entrant)) odd.push_back(entrant.process->rank());
   }
   std::ranges::sort(odd);
   return odd;

@@ -23,13 +23,16 @@ struct Mismatch {
   const Roster* roster = nullptr;
 };
 
+// When the first of its calls was made, which does not depend on the ranks that arrive afterwards.
+Nanos first_issued(const Mismatch& mismatch);
+
 // The first mismatch of each group. Later ones only follow from it.
 std::vector<Mismatch> find_mismatches(const Roster& roster);
 
 // Global ranks. Empty unless the others agree among themselves and are most of the group.
 std::vector<int> find_odd_ranks(const Mismatch& mismatch);
 
-// Each rank's tensor and place.
+// Each rank's tensor and place. `culprits` is sorted.
 Lines describe_calls(const Mismatch& mismatch, const std::vector<int>& culprits);
 
 Finding describe_mismatch(const Mismatch& mismatch);

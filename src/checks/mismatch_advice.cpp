@@ -15,18 +15,17 @@ bool is_fsdp(const Stack& stack) {
   });
 }
 
-bool some_but_not_all(const Mismatch& mismatch, bool (*holds)(const Call&, const Stack&)) {
-  const size_t count = std::ranges::count_if(mismatch.entrants, [&](const Entrant& entrant) {
-    return holds(*entrant.call, entrant.process->stack(entrant.call->stack));
-  });
+bool some_but_not_all(const Mismatch& mismatch, bool (*holds)(const Entrant&)) {
+  const size_t count = std::ranges::count_if(mismatch.entrants, holds);
   return count != 0 && count != mismatch.entrants.size();
 }
 
-bool in_ddp_forward(const Call& call, const Stack& stack) {
-  return call.op == Op::kBroadcast && has_frame(stack, kDdpFile, "forward");
+bool in_ddp_forward(const Entrant& entrant) {
+  return entrant.call->op == Op::kBroadcast &&
+         has_frame(entrant.process->stack(entrant.call->stack), kDdpFile, "forward");
 }
 
-bool in_backward(const Call& call, const Stack& /*stack*/) { return call.backward_pass != 0; }
+bool in_backward(const Entrant& entrant) { return entrant.call->backward_pass != 0; }
 
 bool have_equal_passes(const Mismatch& mismatch) {
   return std::ranges::all_of(mismatch.entrants, [&](const Entrant& entrant) {

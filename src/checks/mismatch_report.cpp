@@ -7,6 +7,7 @@
 #include "checks/mismatch.h"
 #include "checks/mismatch_advice.h"
 #include "checks/needs.h"
+#include "checks/screen.h"
 #include "checks/unreachable.h"
 #include "checks/words.h"
 #include "journal/call_index.h"
@@ -62,6 +63,9 @@ std::string summarise_operations(const Mismatch& mismatch) {
   std::ranges::stable_sort(camps, {}, [](const auto& camp) { return camp.second.size(); });
   std::vector<std::string> parts;
   parts.reserve(camps.size());
+  constexpr size_t kMostNamed = 4;
+  if (camps.size() > kMostNamed)
+    return fmt::format("{} call {} different operations", ranks_text(ranks_of(mismatch)), camps.size());
   for (const auto& [op, ranks] : camps) parts.push_back(ranks_do(ranks, "calls ", "call ") + op_name(op));
   return fmt::format("{}", fmt::join(parts, " while "));
 }
@@ -137,6 +141,7 @@ struct Camp {
   const Entrant* first;
   std::vector<std::string> cells;
   std::vector<int> ranks;
+  std::vector<const Process*> processes;
 };
 
 // Global ranks of the members that have not made the call, and whether any is unobserved.
@@ -144,11 +149,10 @@ std::vector<Row> absent_rows(const Mismatch& mismatch) {
   if (is_transfer(mismatch.entrants.front().call->op)) return {};
   std::vector<int> late;
   std::vector<int> overwritten;
-  size_t unobserved = 0;
-  for (const Member& member : mismatch.view->members) {
-    if (member.process == nullptr) {
-      ++unobserved;
-    } else if (std::ranges::count(mismatch.entrants, member.process, &Entrant::process) == 0) {
+  size_t unobserved = mismatch.view->members.size() - mismatch.view->observed.size();
+  for (const int rank : mismatch.view->observed) {
+    const Member& member = mismatch.view->members[rank];
+    if (!std::ranges::binary_search(mismatch.entrants, rank, {}, &Entrant::rank)) {
       const Entrant& first = mismatch.entrants.front();
       const bool made = has_made_counterpart(*mismatch.view, first.rank, *first.call, member.group->rank);
       (made ? overwritten : late).push_back(member.process->rank());
@@ -169,27 +173,35 @@ std::vector<Row> absent_rows(const Mismatch& mismatch) {
 
 Lines tensor_lines(const Mismatch& mismatch, const std::vector<int>& odd) {
   std::vector<Camp> camps;
+  std::map<std::string, size_t> by_text;
   for (const Entrant& entrant : mismatch.entrants) {
     std::vector<std::string> cells = cells_of(mismatch, entrant);
-    auto camp = std::ranges::find(camps, cells, &Camp::cells);
-    if (camp == camps.end()) camp = camps.insert(camp, {&entrant, std::move(cells), {}});
-    camp->ranks.push_back(entrant.process->rank());
+    const size_t index =
+        by_text.try_emplace(fmt::format("{}", fmt::join(cells, "\n")), camps.size()).first->second;
+    if (index == camps.size()) camps.push_back({&entrant, std::move(cells)});
+    camps[index].ranks.push_back(entrant.process->rank());
+    camps[index].processes.push_back(entrant.process);
   }
-  const auto is_odd = [&](const Camp& camp) { return std::ranges::count(odd, camp.ranks.front()) != 0; };
+  const std::vector<int> others = keep_most_telling(camps, odd, kMostRows);
+  const auto is_odd = [&](const Camp& camp) { return std::ranges::binary_search(odd, camp.ranks.front()); };
   std::ranges::stable_sort(camps, {}, is_odd);
   std::vector<Row> rows;
   for (const Camp& camp : camps) {
     Row row{camp.cells, is_odd(camp)};
-    const bool padded = camp.ranks.size() == 1 && camps.size() < mismatch.entrants.size();
+    const bool padded = camp.ranks.size() == 1 && by_text.size() < mismatch.entrants.size();
     row.cells.insert(row.cells.begin(),
                      padded ? "rank  " + rank_numbers(camp.ranks) : ranks_text(camp.ranks));
     std::string note = &camp == &camps.front() ? "" : contrast(*camp.first, *camps.front().first);
-    if (row.marked && camp.ranks.size() == 1) {
-      note += fmt::format("{}({})", note.empty() ? "" : "  ", process_text(*camp.first->process));
+    if (row.marked && (camp.ranks.size() == 1 || spans_machines(mismatch.roster->job()))) {
+      note += fmt::format(
+          "{}({})", note.empty() ? "" : "  ",
+          camp.ranks.size() == 1 ? process_text(*camp.first->process) : hosts_text(hosts_of(camp.processes)));
     }
     row.cells.push_back(note);
     rows.push_back(row);
   }
+  if (!others.empty())
+    rows.push_back({{ranks_text(others), amount_text(by_text.size() - camps.size()) + " more kinds"}});
   for (const Row& row : absent_rows(mismatch)) rows.push_back(row);
   return table(rows);
 }
@@ -230,55 +242,76 @@ void add_dropped_calls(Finding& finding, const Mismatch& mismatch) {
   finding.help = {kDroppedAdvice};
 }
 
-}  // namespace
-
-Lines describe_calls(const Mismatch& mismatch, const std::vector<int>& culprits) {
+Lines describe_calls_at(const Mismatch& mismatch, const std::vector<int>& culprits,
+                        const std::vector<Place>& places) {
   Lines lines = {{heading(mismatch)}, {}};
   append(lines, tensor_lines(mismatch, culprits));
   if (mismatch.difference == Difference::kSplits) append(lines, exchange_lines(mismatch));
   if (culprits.empty()) {
     append(lines, {{}, {"  No side is a majority, so no one rank is to blame."}});
   }
-  append(lines, places_lines(find_parting(mismatch).places));
+  append(lines, places_lines(places, culprits, places.size() == 1 ? "" : " at "));
   return lines;
+}
+
+void add_calls(Finding& finding, const Mismatch& mismatch) {
+  std::vector<const Entrant*> entrants;
+  entrants.reserve(mismatch.entrants.size());
+  for (const Entrant& entrant : mismatch.entrants) entrants.push_back(&entrant);
+  if (entrants.size() > kMostEvidence) {
+    const auto usual = std::stable_partition(entrants.begin(), entrants.end(), [&](const Entrant* entrant) {
+      return std::ranges::binary_search(finding.culprits, entrant->process->rank());
+    });
+    // However many the culprits are, one call shows what they differ from.
+    if (usual != entrants.end() && usual - entrants.begin() >= static_cast<ptrdiff_t>(kMostEvidence))
+      std::swap(*usual, entrants[kMostEvidence - 1]);
+  }
+  add_list(finding.evidence, "calls", entrants, [&](const Entrant* entrant) {
+    Value::Object call = call_value(*entrant->process, *entrant->call, mismatch.view);
+    call.emplace(call.begin(), "rank", entrant->process->rank());
+    if (!entrant->splits.empty()) {
+      const auto middle = entrant->splits.begin() + mismatch.view->size();
+      add_list(call, "sends", std::vector(entrant->splits.begin(), middle));
+      add_list(call, "expects", std::vector(middle, entrant->splits.end()));
+    }
+    call.emplace_back("stack", stack_value(entrant->process->stack(entrant->call->stack)));
+    return call;
+  });
+}
+
+}  // namespace
+
+Lines describe_calls(const Mismatch& mismatch, const std::vector<int>& culprits) {
+  return describe_calls_at(mismatch, culprits, places_of(mismatch));
 }
 
 Finding describe_mismatch(const Mismatch& mismatch) {
   const Entrant& first = mismatch.entrants.front();
   const bool transfer = is_transfer(first.call->op);
-  const Parting parting = find_parting(mismatch);
   Finding finding{.check = std::string(check::kMismatch)};
   if (!transfer) finding.culprits = find_odd_ranks(mismatch);
+  const Parting parting = find_parting(mismatch, finding.culprits);
   finding.summary = summarise(mismatch, finding.culprits, parting.places.size() <= 1);
   finding.key = hash_of(check::kMismatch, mismatch.view->record->key);
   finding.broken_groups = {mismatch.view->record->key};
   finding.provisional = !transfer && mismatch.entrants.size() < mismatch.view->members.size();
 
-  finding.lines = describe_calls(mismatch, finding.culprits);
+  finding.lines = describe_calls_at(mismatch, finding.culprits, parting.places);
   if (!transfer) append(finding.lines, parting.lines);
   finding.help = advise_on_mismatch(mismatch, parting);
   if (!transfer) add_dropped_calls(finding, mismatch);
 
-  Value::List calls;
   for (const Entrant& entrant : mismatch.entrants) {
     finding.time = std::max(finding.time, entrant.call->issued);
     finding.clock_error = std::max(finding.clock_error, entrant.process->clock_error);
-    Value::Object call = call_value(*entrant.process, *entrant.call, mismatch.view);
-    call.emplace(call.begin(), "rank", entrant.process->rank());
-    if (!entrant.splits.empty()) {
-      const auto middle = entrant.splits.begin() + mismatch.view->size();
-      call.emplace_back("sends", std::vector(entrant.splits.begin(), middle));
-      call.emplace_back("expects", std::vector(middle, entrant.splits.end()));
-    }
-    call.emplace_back("stack", stack_value(entrant.process->stack(entrant.call->stack)));
-    calls.emplace_back(call);
   }
   constexpr auto kNames = std::to_array<const char*>(
       {"none", "operation", "root", "layout", "dtype", "size", "reduction", "splits"});
   finding.evidence = {{"difference", kNames[static_cast<size_t>(mismatch.difference)]},
-                      {"same_place", parting.places.size() <= 1},
-                      {"calls", calls},
-                      {"paths", parting.evidence}};
+                      {"same_place", parting.places.size() <= 1}};
+  add_calls(finding, mismatch);
+  finding.evidence.emplace_back("paths", parting.evidence);
+  if (parting.places.size() > kMostRows) finding.evidence.emplace_back("paths_count", parting.places.size());
   return finding;
 }
 

@@ -55,21 +55,31 @@ std::map<int, const Process*> current_ranks(const Job& job) {
   return ranks;
 }
 
+ProcessList in_order(std::vector<const Process*> processes) {
+  std::ranges::sort(processes);
+  return processes;
+}
+
+Need unknown_need() { return {.unobserved = std::vector{-1}, .is_unproven = true}; }
+
+bool is_member(const Roster& roster, const Process& process, const GroupView& view) {
+  return roster.group(process, view.record->key) == &view;
+}
+
 // When a world is made again, ranks are renumbered, and the dead are replaced or left out.
-Need need_of_rejoining(const Job& job, const GroupView& world) {
-  Need need;
-  const size_t vacant = std::ranges::count(world.members, nullptr, &Member::process);
-  for (const Process& other : job.processes) {
-    if (vacant != 0 && other.identity.role == Role::kRank && other.liveness != Liveness::kGone &&
-        std::ranges::count(world.members, &other, &Member::process) == 0) {
-      need.processes.push_back(&other);
-    }
+Need need_of_rejoining(const Roster& roster, const GroupView& world) {
+  std::vector<const Process*> outside;
+  for (const Process& other : roster.job().processes) {
+    if (other.identity.role == Role::kRank && other.liveness != Liveness::kGone &&
+        !is_member(roster, other, world))
+      outside.push_back(&other);
   }
-  need.unobserved.assign(vacant - std::min(vacant, need.processes.size()), -1);
+  const size_t vacant = world.members.size() - world.observed.size();
   // Ranks that have not been heard may be the ones that fill it.
-  if (vacant != 0 && !job.unheard.empty()) need.unobserved.push_back(-1);
-  need.any_may_suffice = need.processes.size() + need.unobserved.size() > vacant;
-  return need;
+  const bool has_unheard = !roster.job().unheard.empty();
+  const size_t found = outside.size();
+  return {std::move(outside), std::vector(found < vacant || has_unheard ? 1 : 0, -1),
+          found > vacant || has_unheard};
 }
 
 // Null unless the process has destroyed an earlier one.
@@ -88,25 +98,12 @@ const GroupView* remade_world(const Roster& roster, const Process& process, cons
 
 }  // namespace
 
-Need need_of_joining(const Roster& roster, const Process& process, const GroupView* view) {
-  Need need;
-  const size_t vacant = view == nullptr ? 1 : std::ranges::count(view->members, nullptr, &Member::process);
-  if (process.identity.role != Role::kRank || vacant == 0 || (view != nullptr && view->record->is_apart != 0))
-    return {.unobserved = std::vector(vacant, -1)};
-  const GroupView* world = remade_world(roster, process, view);
-  if (world != nullptr && world == view) return need_of_rejoining(roster.job(), *world);
-  auto ranks = current_ranks(roster.job());
-  for (int rank = 0; rank < process.identity.world_size; ++rank) {
-    const Process* other = world != nullptr ? world->process(rank) : ranks[rank];
-    if (other == nullptr) {
-      need.unobserved.push_back(rank);
-    } else if (view == nullptr ? other->identity.joined == 0
-                               : std::ranges::count(view->members, other, &Member::process) == 0) {
-      need.processes.push_back(other);
-    }
-  }
-  need.any_may_suffice = view != nullptr && need.processes.size() + need.unobserved.size() > vacant;
-  return need;
+void Need::leave_out(const Process& waiter) {
+  constexpr size_t kLongestCopied = 64;
+  if (processes.size() > kLongestCopied || !has(&waiter)) return;
+  std::vector<const Process*> others(processes.begin(), processes.end());
+  std::erase(others, &waiter);
+  processes = std::move(others);
 }
 
 std::vector<int> Need::ranks() const {
@@ -140,29 +137,96 @@ bool has_made_counterpart(const GroupView& view, int own_rank, const Call& call,
   return is_unknown;
 }
 
-Need need_of(const Roster& roster, const Process& process, const Call& call) {
-  const GroupView* view = roster.group(process, call.group);
-  if (view == nullptr || (call.number == kUnnumbered && !is_transfer(call.op))) return {};
-  const int own_rank = process.group(call.group)->rank;
-  // Data from or to a root travels along a tree, so a rank depends on only some of the others.
-  Need need{.any_may_suffice =
-                is_transfer(call.op) ? call.peer == kNoPeer : call.peer != kNoPeer && !is_set_up(call.op)};
-  const bool has_one_peer = (is_transfer(call.op) || is_set_up(call.op)) && call.peer != kNoPeer;
-  bool awaits_newcomer = false;
-  for (int rank = 0; rank < view->size(); ++rank) {
-    if (rank == own_rank || (has_one_peer && rank != call.peer)) continue;
-    if (view->process(rank) == nullptr) {
-      awaits_newcomer = is_set_up(call.op);
-      need.unobserved.push_back(view->record->is_default != 0 ? rank : -1);
-    } else if (owes_part(roster, *view, own_rank, call, rank)) {
-      need.processes.push_back(view->process(rank));
+SharedList<int> Needs::unobserved_in(const GroupView& view) {
+  if (view.is_fully_observed()) return {};
+  SharedList<int>& list = unobserved_[&view];
+  if (!list.empty()) return list;
+  if (view.record->is_default == 0) return list = std::vector{-1};
+  std::vector<int> ranks;
+  for (int rank = 0; rank < view.size(); ++rank) {
+    if (view.process(rank) == nullptr) ranks.push_back(rank);
+  }
+  return list = std::move(ranks);
+}
+
+Need Needs::of_newcomers(const GroupView* view, const GroupView* world, int world_size) {
+  const bool is_rejoining = world != nullptr && world == view;
+  if (!allowance_.spend(is_rejoining ? roster_.job().processes.size() : world_size)) return unknown_need();
+  if (is_rejoining) return need_of_rejoining(roster_, *world);
+  if (current_ranks_.empty()) current_ranks_ = current_ranks(roster_.job());
+  std::vector<const Process*> absent;
+  std::vector<int> unobserved;
+  for (int rank = 0; rank < world_size; ++rank) {
+    const auto current = current_ranks_.find(rank);
+    const Process* other = world != nullptr                  ? world->process(rank)
+                           : current != current_ranks_.end() ? current->second
+                                                             : nullptr;
+    if (other == nullptr) {
+      unobserved.push_back(rank);
+    } else if (view == nullptr ? other->identity.joined == 0 : !is_member(roster_, *other, *view)) {
+      absent.push_back(other);
+    }
+  }
+  const bool any_may_suffice =
+      view != nullptr && absent.size() + unobserved.size() > view->members.size() - view->observed.size();
+  return {in_order(std::move(absent)), std::move(unobserved), any_may_suffice};
+}
+
+Need Needs::of_joining(const Process& process, const GroupView* view) {
+  if (view != nullptr && view->is_fully_observed()) return {};
+  if (process.identity.role != Role::kRank || (view != nullptr && view->record->is_apart != 0))
+    return {.unobserved = std::vector{-1}};
+  const GroupView* world = remade_world(roster_, process, view);
+  const int world_size = std::max(process.identity.world_size, 0);
+  const auto [entry, is_new] = of_groups_.try_emplace({view, world, world_size});
+  if (is_new) entry->second = of_newcomers(view, world, world_size);
+  return entry->second;
+}
+
+Need Needs::of_one_peer(const GroupView& view, int own_rank, const Call& call) const {
+  if (call.peer == own_rank || call.peer < 0 || call.peer >= view.size()) return {};
+  const Process* peer = view.process(call.peer);
+  if (peer == nullptr) return {.unobserved = std::vector{view.record->is_default != 0 ? call.peer : -1}};
+  return owes_part(roster_, view, own_rank, call, call.peer) ? Need{std::vector{peer}} : Need{};
+}
+
+Need Needs::of_members(const GroupView& view, int own_rank, const Call& call) {
+  if (!allowance_.spend(view.observed.size())) return unknown_need();
+  std::vector<const Process*> owing;
+  for (const int rank : view.observed) {
+    if (rank == own_rank && is_transfer(call.op)) continue;
+    if (owes_part(roster_, view, own_rank, call, rank)) {
+      owing.push_back(view.process(rank));
     } else if (is_transfer(call.op)) {
       return {};
     }
   }
+  // Data from or to a root travels along a tree, so a rank depends on only some of the others.
+  const bool any_may_suffice = is_transfer(call.op) || (call.peer != kNoPeer && !is_set_up(call.op));
+  return {in_order(std::move(owing)), unobserved_in(view), any_may_suffice};
+}
+
+Need Needs::of_call(const Process& process, const Call& call) {
+  const GroupView* view = roster_.group(process, call.group);
+  if (view == nullptr || (call.number == kUnnumbered && !is_transfer(call.op))) return {};
+  const int own_rank = process.group(call.group)->rank;
+  const bool has_one_peer = (is_transfer(call.op) || is_set_up(call.op)) && call.peer != kNoPeer;
+  Need need;
+  if (has_one_peer) {
+    need = of_one_peer(*view, own_rank, call);
+  } else if (is_transfer(call.op)) {
+    need = of_members(*view, own_rank, call);
+  } else {
+    const auto [entry, is_new] =
+        of_collectives_.try_emplace({view, call.series, call.number, call.op, call.peer, call.backend});
+    if (is_new) entry->second = of_members(*view, own_rank, call);
+    need = entry->second;
+    need.leave_out(process);
+  }
   // Making an NCCL group waits for nobody, so a member may not have got that far.
-  if (!awaits_newcomer || !need.processes.empty()) return need;
-  Need joining = need_of_joining(roster, process, view);
+  if (!is_set_up(call.op) || need.unobserved.empty() || !need.processes.empty() || need.is_unproven)
+    return need;
+  Need joining = of_joining(process, view);
   joining.any_may_suffice = joining.any_may_suffice || has_one_peer;
   return joining;
 }

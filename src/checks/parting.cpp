@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "checks/screen.h"
 #include "checks/words.h"
 #include "journal/dtype.h"
 
@@ -43,8 +44,13 @@ struct Passes {
 
   std::string text() const {
     if (ranks_by_count.empty()) return "";
+    constexpr size_t kMostCounts = 3;
     std::vector<std::string> parts;
     for (const auto& [count, ranks] : ranks_by_count) {
+      if (parts.size() == kMostCounts && ranks_by_count.size() > kMostCounts + 1) {
+        parts.push_back(fmt::format("down to {} by others", ranks_by_count.rbegin()->first));
+        break;
+      }
       const std::string times =
           backward ? counted(count, "backward pass", "backward passes") : counted(count, "time");
       parts.push_back(fmt::format("{} by {}", count == 0 ? "never" : times, ranks_text(ranks)));
@@ -67,14 +73,18 @@ Passes count_passes(const Mismatch& mismatch, const Place& place) {
 
 }  // namespace
 
-Parting find_parting(const Mismatch& mismatch) {
-  std::vector<Visitor> visitors;
+std::vector<Place> places_of(const Mismatch& mismatch) {
+  Places places;
   for (const Entrant& entrant : mismatch.entrants) {
     // A call from a thread with no Python frames says nothing about the place.
     Stack stack = entrant.process->stack(entrant.call->stack);
-    if (!stack.empty()) visitors.push_back({entrant.process, std::move(stack)});
+    if (!stack.empty()) places.add(*entrant.process, std::move(stack));
   }
-  Parting parting{group_by_place(visitors)};
+  return places.take();
+}
+
+Parting find_parting(const Mismatch& mismatch, const std::vector<int>& odd) {
+  Parting parting{places_of(mismatch)};
   // One native frame is too little to tell paths apart.
   if (parting.places.empty() || parting.places.front().stack.back().line == 0) return parting;
 
@@ -82,7 +92,9 @@ Parting find_parting(const Mismatch& mismatch) {
   std::vector<Row> rows;
   Value::List evidence;
   std::vector<Lines> sources;
-  for (const Place& place : parting.places) {
+  std::vector<Place> shown = parting.places;
+  keep_most_telling(shown, odd, kMostRows);
+  for (const Place& place : shown) {
     const Passes passes = count_passes(mismatch, place);
     parting.counts_differ = parting.counts_differ || passes.ranks_by_count.size() > 1;
     const Frame& frame = parting.places.size() == 1 ? *main_frame(place.stack)
@@ -90,12 +102,16 @@ Parting find_parting(const Mismatch& mismatch) {
     rows.push_back({{ranks_text(place.ranks), frame_text(*place.process, frame), passes.text()}});
     sources.push_back(&frame == main_frame(place.stack) ? Lines{}
                                                         : source_line(*place.process, frame, "        "));
-    Value::List counts;
-    for (const auto& [count, ranks] : passes.ranks_by_count) {
-      counts.emplace_back(Value::Object{{"ranks", ranks}, {"count", count}});
-    }
-    evidence.emplace_back(Value::Object{
-        {"ranks", place.ranks}, {"location", location_text(*place.process, frame)}, {"passes", counts}});
+    Value::Object value;
+    add_list(value, "ranks", place.ranks);
+    value.emplace_back("location", location_text(*place.process, frame));
+    add_list(value, "passes", passes.ranks_by_count, [](const auto& entry) {
+      Value::Object count;
+      add_list(count, "ranks", entry.second);
+      count.emplace_back("count", entry.first);
+      return count;
+    });
+    evidence.emplace_back(std::move(value));
   }
   parting.evidence = evidence;
   if (parting.places.size() == 1 && !parting.counts_differ) return parting;

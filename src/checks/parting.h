@@ -14,6 +14,9 @@ struct Parting {
   bool counts_differ = false;
 };
 
-Parting find_parting(const Mismatch& mismatch);
+std::vector<Place> places_of(const Mismatch& mismatch);
+
+// Of many places, it tells of the commonest and of those of the sorted `odd` ranks.
+Parting find_parting(const Mismatch& mismatch, const std::vector<int>& odd);
 
 }  // namespace guard

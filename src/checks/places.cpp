@@ -5,7 +5,9 @@
 
 #include <algorithm>
 
+#include "checks/screen.h"
 #include "checks/words.h"
+#include "journal/hash.h"
 #include "journal/shared.h"
 
 namespace guard {
@@ -93,9 +95,12 @@ Lines source_line(const Process& process, const Frame& frame, std::string indent
     constexpr size_t kLongest = 140;
     const auto found = process.sources->find({frame.file, frame.line});
     if (found == process.sources->end() || found->second.empty()) return {};
-    return {{indent + shortened(found->second, kLongest)}};
+    return {{.text = indent + shortened(found->second, kLongest), .detail = Detail::kHelpful}};
   }
-  return {{.text = std::move(indent), .source_file = source_path(process, frame), .source_line = frame.line}};
+  return {{.text = std::move(indent),
+           .source_file = source_path(process, frame),
+           .source_line = frame.line,
+           .detail = Detail::kHelpful}};
 }
 
 Lines place_lines(const Process& process, const Stack& stack, std::string_view lead) {
@@ -111,11 +116,11 @@ Lines place_lines(const Process& process, const Stack& stack, std::string_view l
 
   const auto inner_end = stack.rbegin() + (&stack.back() - first);
   if (const auto model = std::find_if(stack.rbegin(), inner_end, is_model_or_trainer); model != inner_end) {
-    lines.push_back({"  through " + frame_text(process, *model)});
-    append(lines, source_line(process, *model, "      "));
+    lines.push_back({.text = "  through " + frame_text(process, *model), .detail = Detail::kHelpful});
+    append(lines, as_detail(source_line(process, *model, "      "), Detail::kMinor));
   } else if (const auto wrapper = std::find_if(stack.rbegin(), inner_end, is_parallel_wrapper);
              wrapper != inner_end) {
-    lines.push_back({"  through " + frame_text(process, *wrapper)});
+    lines.push_back({.text = "  through " + frame_text(process, *wrapper), .detail = Detail::kHelpful});
   }
 
   constexpr size_t kMostCallers = 3;
@@ -123,7 +128,9 @@ Lines place_lines(const Process& process, const Stack& stack, std::string_view l
   for (auto frame = inner_end + 1; frame != stack.rend() && callers.size() < kMostCallers; ++frame) {
     if (is_user_frame(*frame) && frame->file != "<string>") callers.push_back(frame_text(process, *frame));
   }
-  if (!callers.empty()) lines.push_back({fmt::format("  called from {}", fmt::join(callers, ", "))});
+  if (!callers.empty())
+    lines.push_back(
+        {.text = fmt::format("  called from {}", fmt::join(callers, ", ")), .detail = Detail::kMinor});
   return lines;
 }
 
@@ -148,6 +155,7 @@ Lines stack_lines(const Process& process, const Stack& stack, const std::string&
     if (own) append(lines, source_line(process, frame, indent + "    "));
   }
   note_gap();
+  for (Line& line : lines) line.detail = line.marked ? Detail::kEssential : Detail::kHelpful;
   return lines;
 }
 
@@ -178,23 +186,30 @@ StackId find_site(const Process& process, const Stack& stack, std::string_view s
   return 0;
 }
 
-std::vector<Place> group_by_place(const std::vector<Visitor>& visitors) {
-  std::vector<Place> places;
-  for (const Visitor& visitor : visitors) {
-    auto place = std::ranges::find(places, visitor.stack, &Place::stack);
-    if (place == places.end()) place = places.insert(place, {visitor.process, visitor.stack, {}});
-    place->ranks.push_back(visitor.process->rank());
-  }
-  return places;
+void Places::add(const Process& process, Stack stack) {
+  const std::hash<std::string> hash_text;
+  uint64_t hash = 0;
+  for (const Frame& frame : stack)
+    hash = hash_of(hash, hash_text(frame.file), hash_text(frame.function), frame.line);
+  const size_t index = by_hash_.try_emplace(hash, places_.size()).first->second;
+  if (index == places_.size()) places_.push_back({&process, std::move(stack), {}});
+  places_[index].ranks.push_back(process.rank());
 }
 
-Lines places_lines(const std::vector<Place>& places) {
+Lines places_lines(std::vector<Place> places, const std::vector<int>& odd, std::string_view link) {
+  const size_t count = places.size();
+  const std::vector<int> others = keep_most_telling(places, odd, kMostPlaces);
   Lines lines;
   for (const Place& place : places) {
     lines.emplace_back();
-    const std::string lead = places.size() == 1 ? "" : ranks_text(place.ranks) + " at ";
-    append(lines, place_lines(*place.process, place.stack, lead));
+    append(lines, place_lines(*place.process, place.stack,
+                              link.empty() ? "" : ranks_text(place.ranks).append(link)));
   }
+  if (!others.empty())
+    append(
+        lines,
+        {{},
+         {fmt::format("  {}{}{}", ranks_text(others), link, counted(count - places.size(), "other place"))}});
   return lines;
 }
 

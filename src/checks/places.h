@@ -1,6 +1,8 @@
 // Turns Python stacks into the few lines that tell a user where in their program something happened.
 #pragma once
 
+#include <unordered_map>
+
 #include "checks/finding.h"
 #include "journal/snapshot.h"
 
@@ -30,18 +32,27 @@ Value stack_value(const Stack& stack);
 // The node that counts the calls of `site` from exactly this stack, or zero.
 StackId find_site(const Process& process, const Stack& stack, std::string_view site);
 
-struct Visitor {
-  const Process* process;
-  Stack stack;
-};
-
 struct Place {
   const Process* process;  // one of those that are there
   Stack stack;
   std::vector<int> ranks;
 };
 
-std::vector<Place> group_by_place(const std::vector<Visitor>& visitors);
-Lines places_lines(const std::vector<Place>& places);
+// Groups ranks by their stacks, in the order in which the places first come up.
+class Places {
+ public:
+  void add(const Process& process, Stack stack);
+  std::vector<Place> take() { return std::move(places_); }
+
+ private:
+  std::vector<Place> places_;
+  std::unordered_map<uint64_t, size_t> by_hash_;
+};
+
+constexpr size_t kMostPlaces = 4;
+
+// Each place is led by its ranks and `link`, unless `link` is empty. Places of the sorted `odd` ranks are
+// shown first if there are too many.
+Lines places_lines(std::vector<Place> places, const std::vector<int>& odd, std::string_view link);
 
 }  // namespace guard

@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "checks/roster.h"
+#include "checks/screen.h"
 #include "checks/words.h"
 #include "journal/shared.h"
 
@@ -37,7 +38,7 @@ std::string gpu_text(const Platform& platform) {
                      capability_text(platform.capability));
 }
 
-Lines differing_ranks(const Job& job, const Platform& own, Value::List& evidence) {
+Lines differing_ranks(const Job& job, const Platform& own, std::vector<const Process*>& differing) {
   const auto text_of = [](const Platform& platform) {
     return gpu_text(platform) + "; " + versions_text(platform);
   };
@@ -47,12 +48,16 @@ Lines differing_ranks(const Job& job, const Platform& own, Value::List& evidence
         text_of(*process.platform) == text_of(own))
       continue;
     camps[text_of(*process.platform)].push_back(process.rank());
-    evidence.emplace_back(
-        Value::Object{{"rank", process.rank()}, {"platform", platform_value(*process.platform)}});
+    differing.push_back(&process);
   }
   Lines lines;
-  for (const auto& [text, ranks] : camps)
+  for (const auto& [text, ranks] : camps) {
+    if (lines.size() == kMostRows) {
+      lines.push_back({"    and " + counted(camps.size() - kMostRows, "more kind")});
+      break;
+    }
     lines.push_back({fmt::format("    {}: {}", ranks_do(ranks, "differs", "differ"), text), true});
+  }
   return lines;
 }
 
@@ -104,11 +109,13 @@ void add_platforms(Finding& finding, const Job& job, const Process& process, con
   rows.push_back({{"versions", versions_text(platform)}});
   finding.lines.emplace_back();
   append(finding.lines, table(rows));
-  Value::List others;
+  std::vector<const Process*> others;
   append(finding.lines, differing_ranks(job, platform, others));
-  finding.evidence.insert(
-      finding.evidence.end(),
-      {{"platform", platform_value(platform)}, {"libraries", libraries}, {"differing", others}});
+  finding.evidence.insert(finding.evidence.end(),
+                          {{"platform", platform_value(platform)}, {"libraries", libraries}});
+  add_list(finding.evidence, "differing", others, [](const Process* other) {
+    return Value::Object{{"rank", other->rank()}, {"platform", platform_value(*other->platform)}};
+  });
 
   finding.help.clear();
   for (const std::string& name : unfit) {

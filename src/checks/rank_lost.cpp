@@ -4,12 +4,15 @@
 
 #include <algorithm>
 #include <csignal>
+#include <span>
 
 #include "checks/dropped.h"
 #include "checks/endings.h"
 #include "checks/losses.h"
 #include "checks/places.h"
+#include "checks/screen.h"
 #include "checks/unreachable.h"
+#include "checks/waits_report.h"
 #include "checks/words.h"
 #include "journal/dtype.h"
 #include "journal/hash.h"
@@ -47,6 +50,44 @@ Lines lost_lines(const Roster& roster, const Process& lost) {
     lines.push_back({"  its last call was " + call_text(last, roster.group(lost, last.group))});
     append(lines, place_lines(lost, lost.stack(last.stack), "from "));
   }
+  return lines;
+}
+
+void add_lost(Finding& finding, const Roster& roster, std::vector<const Process*> lost,
+              const Process& first) {
+  constexpr size_t kMostShown = 4;
+  const bool shows_all = lost.size() <= kMostShown;
+  if (!shows_all) std::iter_swap(lost.begin(), std::ranges::find(lost, &first));
+  for (const Process* process : std::span(lost).first(shows_all ? lost.size() : 1))
+    append(finding.lines, lost_lines(roster, *process));
+  if (!shows_all) {
+    append(finding.lines, {{},
+                           {fmt::format("  {} ranks are lost in all, on {}", amount_text(lost.size()),
+                                        hosts_text(hosts_of(lost))),
+                            true}});
+  }
+  add_list(finding.evidence, "lost", lost, [](const Process* process) {
+    Value::Object ending = ending_value(*process);
+    ending.emplace(ending.begin(), "rank", process->rank());
+    ending.emplace_back("backward_passes", process->counters.backward_passes);
+    return ending;
+  });
+}
+
+Lines fate_lines(const std::map<std::string, std::vector<int>>& ranks_by_fate) {
+  struct Fate {
+    std::string text;
+    std::vector<int> ranks;
+  };
+  std::vector<Fate> fates;
+  fates.reserve(ranks_by_fate.size());
+  for (const auto& [text, ranks] : ranks_by_fate) fates.push_back({text, ranks});
+  const std::vector<int> others =
+      keep_most_telling(fates, {}, fates.size() > kMostRows ? kMostRows / 2 : kMostRows);
+  if (!others.empty()) fates.push_back({"failed in other calls", others});
+  Lines lines;
+  for (const Fate& fate : fates)
+    lines.push_back({fmt::format("    {} {}", ranks_text(fate.ranks), fate.text)});
   return lines;
 }
 
@@ -103,12 +144,12 @@ std::string advise(const Job& job, const Process& lost) {
 
 Lines survivor_lines(const Roster& roster, const std::vector<const Process*>& lost) {
   std::map<std::string, std::vector<int>> fates;
-  std::vector<Visitor> visitors;
+  Places places;
   for (const Process& process : roster.job().processes) {
     if (std::ranges::binary_search(lost, &process) || process.identity.role != Role::kRank) continue;
     if (const Call* call = fatal_call(process)) {
       fates["failed in " + call_text(*call, roster.group(process, call->group))].push_back(process.rank());
-      visitors.push_back({&process, process.stack(call->stack)});
+      places.add(process, process.stack(call->stack));
     } else if (got_signal(process, SIGTERM)) {
       fates["got SIGTERM"].push_back(process.rank());
     }
@@ -118,12 +159,8 @@ Lines survivor_lines(const Roster& roster, const std::vector<const Process*>& lo
     return has_failed(*process) || has_vanished(*process);
   });
   Lines lines = {{}, {left_in_order ? "  Others still needed it:" : "  These errors only follow from that:"}};
-  for (const auto& [fate, ranks] : fates)
-    lines.push_back({fmt::format("    {} {}", ranks_text(ranks), fate)});
-  for (const Place& place : group_by_place(visitors)) {
-    lines.emplace_back();
-    append(lines, place_lines(*place.process, place.stack, ranks_text(place.ranks) + " at "));
-  }
+  append(lines, fate_lines(fates));
+  append(lines, places_lines(places.take(), {}, " at "));
   return lines;
 }
 
@@ -138,24 +175,15 @@ std::optional<Finding> check_rank_lost(const Roster& roster, const std::vector<W
   Finding finding{.check = std::string(check::kRankLost), .key = hash_of(check::kRankLost)};
   finding.time = first.last_seen();
   finding.clock_error = first.clock_error;
-  const bool has_other_nodes =
-      !job.unheard.empty() ||
-      std::ranges::any_of(job.processes, [](const Process& process) { return process.sources != nullptr; });
-  Value::List endings;
-  for (const Process* process : lost) {
-    finding.culprits.push_back(process->rank());
-    // The others' SIGTERM may be on its way, which is longer between nodes.
-    const bool may_be_cancel = got_signal(*process, SIGTERM) &&
-                               job.now - process->ending.time < (has_other_nodes ? 2 * kSecond : kSecond / 2);
-    finding.provisional =
-        finding.provisional || (ended_at(*process) == 0 && blocked.empty()) || may_be_cancel;
-    append(finding.lines, lost_lines(roster, *process));
-    Value::Object ending = ending_value(*process);
-    ending.emplace(ending.begin(), "rank", process->rank());
-    ending.emplace_back("backward_passes", process->counters.backward_passes);
-    endings.emplace_back(ending);
-  }
+  // The others' SIGTERM may be on its way, which is longer between nodes.
+  const Nanos signal_delay = spans_machines(job) ? 2 * kSecond : kSecond / 2;
+  finding.provisional = std::ranges::any_of(lost, [&](const Process* process) {
+    return (ended_at(*process) == 0 && blocked.empty()) ||
+           (got_signal(*process, SIGTERM) && job.now - process->ending.time < signal_delay);
+  });
+  finding.culprits = ranks_of(lost);
   std::ranges::sort(finding.culprits);
+  add_lost(finding, roster, lost, first);
   constexpr size_t kLongestFate = 100;
   finding.summary = fmt::format("rank {} {} {}", first.rank(), shortened(fate_text(first), kLongestFate),
                                 progress_text(first));
@@ -167,9 +195,10 @@ std::optional<Finding> check_rank_lost(const Roster& roster, const std::vector<W
   append(finding.lines, survivor_lines(roster, lost));
   if (!blocked.empty()) {
     finding.lines.emplace_back();
-    append(finding.lines, wait_lines(blocked));
+    append(finding.lines, wait_lines(blocked, finding.culprits));
   }
   for (const Wait* wait : blocked) finding.broken_groups.push_back(wait->group_key());
+  sort_unique(finding.broken_groups);
   finding.help = {advise(job, first)};
   for (const Wait* wait : blocked) {
     const Call* dropped = wait->call != nullptr ? dropped_before(first, wait->call->group) : nullptr;
@@ -179,7 +208,7 @@ std::optional<Finding> check_rank_lost(const Roster& roster, const std::vector<W
     finding.help = {kDroppedAdvice};
     break;
   }
-  finding.evidence = {{"lost", endings}, {"waits", waits_value(blocked, job.now)}};
+  add_waits(finding.evidence, blocked, finding.culprits, job.now);
   add_unreachable(finding, roster.unreachable());
   return finding;
 }

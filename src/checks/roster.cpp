@@ -13,8 +13,8 @@
 namespace guard {
 namespace {
 
-uint64_t call_key(const Process& process, Op op, uint64_t channel, uint64_t number) {
-  return hash_of(reinterpret_cast<uintptr_t>(&process), op == Op::kRecv, channel, number);
+uint64_t call_key(Op op, uint64_t channel, uint64_t number) {
+  return hash_of(op == Op::kRecv, channel, number);
 }
 
 // A key can come up again when a program makes the same group twice, but the two never live at once. Where
@@ -58,14 +58,15 @@ std::string GroupView::text() const {
   const char* backend = record->backend == Backend::kGloo ? "gloo" : "nccl";
   if (record->is_default != 0 && record->is_bare == 0)
     return fmt::format("the default group ({}, {})", backend, counted(size(), "rank"));
+  if (!known_text.empty()) return known_text;
   std::vector<int> ranks;
-  for (const Member& member : members) {
-    if (member.process != nullptr) ranks.push_back(member.process->rank());
-  }
+  ranks.reserve(observed.size());
+  for (const int rank : observed) ranks.push_back(process(rank)->rank());
   constexpr size_t kLongestName = 12;
-  return fmt::format("{} {} ({}, {})", record->is_bare != 0 ? "communicator" : "group",
-                     shared::text(record->name).substr(0, kLongestName), backend,
-                     ranks.size() == members.size() ? ranks_text(ranks) : counted(size(), "rank"));
+  return known_text =
+             fmt::format("{} {} ({}, {})", record->is_bare != 0 ? "communicator" : "group",
+                         shared::text(record->name).substr(0, kLongestName), backend,
+                         ranks.size() == members.size() ? ranks_text(ranks) : counted(size(), "rank"));
 }
 
 void Roster::add_groups() {
@@ -74,7 +75,9 @@ void Roster::add_groups() {
   const std::set<uint64_t> reused = reused_keys(job_);
   std::multimap<uint64_t, size_t> by_key;
   for (const Process& process : job_.processes) {
+    first_view_.push_back(views_.size());
     for (const Group& group : process.groups) {
+      views_.push_back(-1);
       const Member member{&process, &group};
       const auto has_room = [&](const GroupView& view) {
         return view.process(group.rank) == nullptr &&
@@ -92,7 +95,7 @@ void Roster::add_groups() {
       GroupView& view = groups_[candidate->second];
       view.members[group.rank] = member;
       view.observed.push_back(group.rank);
-      group_of_[{&process, group.key}] = candidate->second;
+      views_.back() = static_cast<int>(candidate->second);
     }
   }
   for (GroupView& view : groups_) std::ranges::sort(view.observed);
@@ -111,17 +114,27 @@ void Roster::add_unreachable() {
   for (const auto& [rank, process] : by_rank) unreachable_.push_back(process);
 }
 
-Roster::Roster(const Job& job, Nanos cancelled_at) : job_(job), cancelled_at_(cancelled_at) {
-  add_groups();
-  add_unreachable();
-  for (const Process& process : job.processes) {
+void Roster::add_calls() {
+  size_t total = 0;
+  for (const Process& process : job_.processes) total += process.calls.size();
+  calls_.reserve(total);
+  for (const Process& process : job_.processes) {
+    first_call_.push_back(calls_.size());
     const Group* group = nullptr;
     for (const Call& call : process.calls) {
       if (group == nullptr || group->key != call.group) group = process.group(call.group);
       if (group == nullptr || call.number == kUnnumbered) continue;
-      calls_.emplace(call_key(process, call.op, channel_of(call, group->rank), call.number), &call);
+      calls_.emplace_back(call_key(call.op, channel_of(call, group->rank), call.number), &call);
     }
+    std::sort(calls_.data() + first_call_.back(), calls_.data() + calls_.size());
   }
+  first_call_.push_back(calls_.size());
+}
+
+Roster::Roster(const Job& job, Nanos cancelled_at) : job_(job), cancelled_at_(cancelled_at) {
+  add_groups();
+  add_calls();
+  add_unreachable();
 }
 
 bool Roster::is_running(const Process& process) const {
@@ -131,17 +144,26 @@ bool Roster::is_running(const Process& process) const {
 }
 
 const GroupView* Roster::group(const Process& process, uint64_t key) const {
-  const auto found = group_of_.find({&process, key});
-  return found == group_of_.end() ? nullptr : &groups_[found->second];
+  const Process* const first = job_.processes.data();
+  const bool is_unheard =
+      std::less()(&process, first) || !std::less()(&process, first + job_.processes.size());
+  for (size_t i = is_unheard ? 0 : process.groups.size(); i-- > 0;) {
+    if (process.groups[i].key != key) continue;
+    const int view = views_[first_view_[index_of(process)] + i];
+    return view < 0 ? nullptr : &groups_[view];
+  }
+  return nullptr;
 }
 
 const Call* Roster::counterpart(const GroupView& view, int own_rank, const Call& call, int rank) const {
   const Process* process = view.process(rank);
   if (process == nullptr || call.number == kUnnumbered) return nullptr;
   const Op op = call.op == Op::kSend ? Op::kRecv : Op::kSend;
-  const auto found = calls_.find(
-      call_key(*process, is_transfer(call.op) ? op : call.op, channel_of(call, own_rank), call.number));
-  return found == calls_.end() ? nullptr : found->second;
+  const uint64_t key = call_key(is_transfer(call.op) ? op : call.op, channel_of(call, own_rank), call.number);
+  const auto* const end = calls_.data() + first_call_[index_of(*process) + 1];
+  const auto* const found = std::partition_point(calls_.data() + first_call_[index_of(*process)], end,
+                                                 [&](const auto& entry) { return entry.first < key; });
+  return found != end && found->first == key ? found->second : nullptr;
 }
 
 bool has_calls_between(const Process& process, uint64_t after, uint64_t before) {
@@ -149,6 +171,12 @@ bool has_calls_between(const Process& process, uint64_t after, uint64_t before) 
   const uint64_t kept = std::ranges::count_if(
       process.calls, [&](const Call& call) { return call.serial > after && call.serial < before; });
   return kept == before - after - 1;
+}
+
+bool spans_machines(const Job& job) {
+  return !job.unheard.empty() || std::ranges::any_of(job.processes, [&](const Process& process) {
+    return process.identity.host != job.processes.front().identity.host || process.sources != nullptr;
+  });
 }
 
 std::vector<int> ranks_of(const std::vector<const Process*>& processes) {

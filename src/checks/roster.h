@@ -27,6 +27,8 @@ struct GroupView {
   // "rank 5" by global rank, as far as that is known.
   std::string rank_text(int rank) const;
   std::string text() const;  // "the default group (gloo, 8 ranks)"
+
+  mutable std::string known_text;
 };
 
 class Roster {
@@ -37,6 +39,7 @@ class Roster {
   const Job& job() const { return job_; }
   const std::vector<GroupView>& groups() const { return groups_; }
   const std::vector<const Process*>& unreachable() const { return unreachable_; }  // by rank
+  size_t index_of(const Process& process) const { return &process - job_.processes.data(); }
   bool is_running(const Process& process) const;
   // Null for a group that `process` has no record of, or that is too large to be believed.
   const GroupView* group(const Process& process, uint64_t key) const;
@@ -45,19 +48,25 @@ class Roster {
 
  private:
   void add_groups();
+  void add_calls();
   void add_unreachable();
 
   const Job& job_;
   Nanos cancelled_at_;
   std::vector<const Process*> unreachable_;
   std::vector<GroupView> groups_;
-  std::map<std::pair<const Process*, uint64_t>, size_t> group_of_;
-  std::unordered_map<uint64_t, const Call*> calls_;
+  // These two have a stretch for each process. Its views are in the order of its groups, and its calls by
+  // key.
+  std::vector<int> views_;
+  std::vector<std::pair<uint64_t, const Call*>> calls_;
+  std::vector<size_t> first_view_;
+  std::vector<size_t> first_call_;
 };
 
 // False if a call that the process made between these two serials may have been left out of its bulletin.
 bool has_calls_between(const Process& process, uint64_t after, uint64_t before);
 
+bool spans_machines(const Job& job);
 std::vector<int> ranks_of(const std::vector<const Process*>& processes);
 std::vector<std::string> hosts_of(const std::vector<const Process*>& processes);  // each once
 

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "checks/crossed_order.h"
 #include "checks/dropped.h"
 #include "checks/machines.h"
 #include "checks/stall_report.h"
-#include "checks/stream_order.h"
 #include "checks/words.h"
 #include "journal/dtype.h"
 #include "journal/hash.h"

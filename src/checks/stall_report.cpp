@@ -1,13 +1,14 @@
 #include "checks/stall_report.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>
 
 #include "checks/machines.h"
+#include "checks/screen.h"
 #include "checks/unreachable.h"
+#include "checks/waits_report.h"
 #include "checks/words.h"
 #include "journal/shared.h"
 
@@ -53,8 +54,7 @@ std::vector<int> unobserved_but_reachable(const Chain& chain) {
 }
 
 bool wait_for_each_other(const Chain& chain, const std::vector<int>& culprits) {
-  std::vector<int> waiters = waiting_ranks(chain.waits);
-  std::ranges::sort(waiters);
+  const std::vector<int> waiters = waiting_ranks(chain.waits);
   const std::vector<int> needed = culprits.empty() ? chain.first->need.ranks() : culprits;
   return waiters.size() > 1 && !needed.empty() &&
          std::ranges::all_of(needed, [&](int rank) { return std::ranges::binary_search(waiters, rank); });
@@ -67,22 +67,38 @@ std::string awaited_phrase(const Chain& chain, const std::vector<int>& culprits)
                                     : "for " + chain.first->awaited_text();
 }
 
+struct Headline {
+  std::string rank;
+  std::string activity;
+};
+
 // Returns a headline for each rank that it shows.
-std::vector<std::string> add_activities(Finding& finding, const Chain& chain, const StallWording& wording) {
+std::vector<Headline> add_activities(Finding& finding, const Chain& chain, const StallWording& wording) {
   constexpr size_t kMostShown = 4;
-  std::vector<std::string> headlines;
+  std::vector<Headline> headlines;
+  std::vector<std::string> kinds;
   finding.brief = !chain.awaited.empty() && chain.unobserved.empty() && chain.unreachable.empty();
   add_list(finding.evidence, "awaited", chain.awaited, [&](const Process* process) {
     Activity activity =
         wording.describe(*process, chain.first->slot.since - clock_slack(*process, *chain.first->process));
     finding.brief = finding.brief && activity.visibly_busy;
-    if (headlines.size() < kMostShown) {
-      append(finding.lines, activity.lines);
-      headlines.push_back(fmt::format("rank {} {}", process->rank(), activity.headline));
+    if (headlines.size() < kMostShown &&
+        (add_once(kinds, activity.headline) || chain.awaited.size() <= kMostShown)) {
+      append(finding.lines, headlines.empty() ? activity.lines : as_detail(activity.lines, Detail::kHelpful));
+      const std::string host =
+          process->sources != nullptr ? " (" + shared::text(process->identity.host) + ")" : "";
+      headlines.push_back({fmt::format("rank {}{}", process->rank(), host), activity.headline});
       add_once(finding.help, advise_on_awaited(*process, activity));
     }
     return std::move(activity.evidence);
   });
+  if (headlines.size() < chain.awaited.size()) {
+    append(finding.lines,
+           {{},
+            {fmt::format("  {} ranks are awaited in all, on {}", amount_text(chain.awaited.size()),
+                         hosts_text(hosts_of(chain.awaited))),
+             true}});
+  }
   return headlines;
 }
 
@@ -103,9 +119,9 @@ Finding describe_stall(const Roster& roster, const Chain& chain, Nanos until, co
                   duration_text(until - first.since()),
                   is_cycle ? "for each other" : awaited_phrase(chain, finding.culprits));
   finding.lines = {{}};
-  append(finding.lines, wait_lines(chain.waits));
-  finding.evidence = {{"waits", waits_value(chain.waits, until)}};
-  const std::vector<std::string> headlines = add_activities(finding, chain, wording);
+  append(finding.lines, wait_lines(chain.waits, finding.culprits));
+  add_waits(finding.evidence, chain.waits, finding.culprits, until);
+  const std::vector<Headline> headlines = add_activities(finding, chain, wording);
   const std::vector<int> unobserved = unobserved_but_reachable(chain);
   if (!unobserved.empty()) {
     append(finding.lines,
@@ -115,10 +131,13 @@ Finding describe_stall(const Roster& roster, const Chain& chain, Nanos until, co
         "libguard.");
   }
   if (finding.brief) {
-    finding.lines = {{fmt::format("  {}; the job goes on", fmt::join(headlines, "; "))}};
+    std::string text = "  ";
+    for (const Headline& headline : headlines)
+      text += fmt::format("{} {}; ", headline.rank, headline.activity);
+    finding.lines = {{text + "the job goes on"}};
     finding.help.clear();
   } else if (headlines.size() == 1 && finding.culprits.size() == 1 && !is_cycle) {
-    finding.summary += ", which" + headlines.front().substr(headlines.front().find(' ', sizeof "rank"));
+    finding.summary += ", which " + headlines.front().activity;
   }
   if (first.need.is_met() && chain.unobserved.empty()) {
     finding.help = {

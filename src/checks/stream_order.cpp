@@ -1,214 +1,314 @@
 #include "checks/stream_order.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <set>
 
-#include "checks/endings.h"
-#include "checks/machines.h"
-#include "checks/places.h"
 #include "journal/dtype.h"
 
 namespace guard {
 namespace {
 
-// A failed call's kernel holds up its stream until the communicator is aborted.
-bool is_open(const Call& call) {
-  return runs_on_device(call) && (call.state == CallState::kPending || call.state == CallState::kFailed);
-}
-
-// Whether `call` cannot end until the member at `rank` has begun it. Small messages are buffered, so one that
-// only sends may end alone.
-bool receives_from(const Process& process, const Call& call, const GroupView& view, int own_rank, int rank) {
-  if (call.op == Op::kSend ||
-      (call.tensor.present != 0 && call.tensor.numel == 0 && call.op != Op::kAllToAll))
-    return false;
-  if (call.op == Op::kAllToAll) {
-    const std::vector<int64_t> splits = process.splits_of(call, view.size());
-    return !splits.empty() && splits[view.size() + rank] != 0;
-  }
-  if (call.peer == kNoPeer) return true;
-  const bool to_root = call.op == Op::kReduce || call.op == Op::kGather || call.op == Op::kReduceScatter;
-  return to_root ? own_rank == call.peer : rank == call.peer;
-}
-
-// A depth-first search over batches: the calls that one launch starts together.
-class OrderSearch {
- public:
-  OrderSearch(const Roster& roster, const Process& waiter) : roster_(roster), waiter_(waiter) {}
-
-  DeviceNeed run(std::span<const uint64_t> serials) {
-    for (const uint64_t serial : serials) {
-      if (const Call* call = waiter_.call(serial); call != nullptr && is_open(*call))
-        end_batch(waiter_, *call);
-    }
-    const bool certain = !certain_.is_met() || certain_.is_closed;
-    possible_.is_unproven = true;
-    if (certain) return {certain_, held_up_ != nullptr ? held_up_ : earliest_};
-    return {possible_.is_met() ? Need{} : possible_, maybe_held_up_ != nullptr ? maybe_held_up_ : earliest_};
-  }
-
- private:
-  using Position = std::pair<uint32_t, uint64_t>;
-  struct Batch {
-    std::vector<const Call*> calls;
-    enum { kUnseen, kEntered, kFree, kHeld } start = kUnseen;
-    std::optional<bool> end_is_held;
-  };
-
-  std::map<Position, Batch>& batches_of(const Process& process) {
-    const auto [entry, is_new] = batches_.try_emplace(&process);
-    for (const Call& call : is_new ? std::span(process.calls) : std::span<const Call>()) {
-      if (is_open(call) && call.launch != 0) entry->second[{call.stream, call.launch}].calls.push_back(&call);
-    }
-    return entry->second;
-  }
-
-  // Each of these returns whether it is certainly held up.
-  bool start_batch(const Process& process, const Call& call) {
-    auto& batches = batches_of(process);
-    const auto own = batches.find({call.stream, call.launch});
-    if (own == batches.end()) return false;
-    Batch& batch = own->second;
-    if (batch.start == Batch::kEntered) certain_.is_closed = certain_.is_cycle = true;
-    if (batch.start != Batch::kUnseen) return batch.start != Batch::kFree;
-    batch.start = Batch::kEntered;
-    bool held = own != batches.begin() && std::prev(own)->first.first == call.stream &&
-                end_batch(process, *std::prev(own)->second.calls.front());
-    for (const uint64_t serial : call.after) {
-      if (const Call* other = process.call(serial); other != nullptr && is_open(*other))
-        held = end_batch(process, *other) || held;
-    }
-    batch.start = held ? Batch::kHeld : Batch::kFree;
-    return held;
-  }
-
-  bool end_batch(const Process& process, const Call& member) {
-    const auto found = batches_of(process).find({member.stream, member.launch});
-    if (found == batches_of(process).end()) return end_call(process, member);
-    Batch& batch = found->second;
-    if (batch.end_is_held) return *batch.end_is_held;
-    bool held = start_batch(process, member);
-    // What lies behind a call that is held up changes nothing, and a hung job may have a thousand such calls.
-    for (const Call* call : held ? std::span<const Call*>() : std::span(batch.calls))
-      held = end_call(process, *call) || held;
-    return *(batch.end_is_held = held);
-  }
-
-  bool end_call(const Process& process, const Call& call) {
-    const bool is_own = &process == &waiter_;
-    if (is_own) keep_earliest(earliest_, call);
-    const GroupView* view = roster_.group(process, call.group);
-    if (view == nullptr || call.number == kUnnumbered) return false;
-    const int own_rank = process.group(call.group)->rank;
-    bool held = false;
-    for (int rank = 0; rank < view->size(); ++rank) {
-      if (rank != own_rank && (!is_transfer(call.op) || rank == call.peer))
-        held = await_member(process, call, *view, own_rank, rank) || held;
-    }
-    if (is_own && held) keep_earliest(held_up_, call);
-    return held;
-  }
-
-  bool await_member(const Process& process, const Call& call, const GroupView& view, int own_rank, int rank) {
-    const Process* member = view.process(rank);
-    const Call* other = roster_.counterpart(view, own_rank, call, rank);
-    bool certain = receives_from(process, call, view, own_rank, rank);
-    if (member == nullptr) {
-      certain = false;
-    } else if (other == nullptr) {
-      if (has_made_counterpart(view, own_rank, call, rank)) return false;
-    } else if (other->state == CallState::kFinished) {
-      return false;
-    } else if (!roster_.is_running(*member)) {
-      // It may have done its part first, unless this call has been seen to go on for long afterwards.
-      certain = certain &&
-                call.seen_pending - member->last_seen() >= kSettleTime / 2 + clock_slack(process, *member);
-    } else {
-      const bool held = certain && is_open(*other) && start_batch(*member, *other);
-      if (held && certain_.is_closed && &process == &waiter_) add_once(certain_.processes, member);
-      return held;
-    }
-    if (!certain && &process != &waiter_) return false;
-    Need& need = certain ? certain_ : possible_;
-    if (member == nullptr) {
-      add_once(need.unobserved, view.record->is_default != 0 ? rank : -1);
-    } else if (member == &waiter_) {
-      need.is_closed = true;
-    } else {
-      add_once(need.processes, member);
-    }
-    if (!certain) keep_earliest(maybe_held_up_, call);
-    return certain;
-  }
-
-  static void keep_earliest(const Call*& earliest, const Call& call) {
-    if (earliest == nullptr || call.serial < earliest->serial) earliest = &call;
-  }
-
-  const Roster& roster_;
-  const Process& waiter_;
-  std::map<const Process*, std::map<Position, Batch>> batches_;
-  Need certain_;
-  Need possible_;
-  const Call* earliest_ = nullptr;
-  const Call* held_up_ = nullptr;
-  const Call* maybe_held_up_ = nullptr;
+// The members that must have begun a call before it can end. Small messages are buffered, so a call that only
+// sends may end alone.
+struct Senders {
+  bool are_all = false;
+  std::vector<int> ranks;
 };
 
-// The oldest open collective on each of a process's groups.
-std::vector<const Call*> first_open_calls(const Process& process) {
-  std::vector<const Call*> calls;
-  std::set<uint64_t> groups;
-  for (const Call& call : process.calls) {
-    if (is_open(call) && !is_transfer(call.op) && groups.insert(call.group).second) calls.push_back(&call);
+Senders senders_of(const Process& process, const Call& call, const GroupView& view) {
+  const int own_rank = process.group(call.group)->rank;
+  if (call.op == Op::kAllToAll) {
+    const std::vector<int64_t> splits = process.splits_of(call, view.size());
+    Senders senders;
+    for (int rank = 0; rank < std::ssize(splits) / 2; ++rank) {
+      if (rank != own_rank && splits[view.size() + rank] != 0) senders.ranks.push_back(rank);
+    }
+    return std::ssize(senders.ranks) + 1 == view.size() ? Senders{.are_all = true} : senders;
   }
-  return calls;
+  if (call.op == Op::kSend || (call.tensor.present != 0 && call.tensor.numel == 0)) return {};
+  if (call.peer == kNoPeer) return {.are_all = call.op != Op::kRecv};
+  if (call.op == Op::kReduce || call.op == Op::kGather || call.op == Op::kReduceScatter)
+    return {.are_all = own_rank == call.peer};
+  return call.peer == own_rank ? Senders{} : Senders{.ranks = {call.peer}};
 }
 
-const Call* counterpart_in(const Roster& roster, const Process& process, const Call& call,
-                           const Process& other) {
-  const GroupView* view = roster.group(process, call.group);
-  const Group* membership = other.group(call.group);
-  if (view == nullptr || membership == nullptr || view->process(membership->rank) != &other) return nullptr;
-  return roster.counterpart(*view, process.group(call.group)->rank, call, membership->rank);
+// A dead member may have done its part first, unless the call has been seen to go on for long afterwards.
+Nanos surely_missed_from(const Process& dead) {
+  return dead.last_seen() + dead.clock_error + kSettleTime / 2;
 }
 
-Lines order_lines(const Roster& roster, const Process& process, const Call& first, const Call& second) {
-  Lines lines;
-  for (const Call* call : {&first, &second}) {
-    lines.push_back(
-        {fmt::format("    rank {} {} {}, at {}", process.rank(), call == &first ? "first" : "then ",
-                     call_text(*call, roster.group(process, call->group)),
-                     place_text(process, process.stack(call->stack)))});
-  }
-  return lines;
+std::tuple<uint32_t, uint64_t, uint64_t> queue_position(const Call* call) {
+  return {call->stream, call->launch, call->serial};
 }
 
 }  // namespace
 
-DeviceNeed need_on_device(const Roster& roster, const Process& process, std::span<const uint64_t> serials) {
-  return OrderSearch(roster, process).run(serials);
+bool is_open_on_device(const Call& call) {
+  return runs_on_device(call) && (call.state == CallState::kPending || call.state == CallState::kFailed);
 }
 
-Lines crossed_order_lines(const Roster& roster) {
-  for (const Process& process : roster.job().processes) {
-    const std::vector<const Call*> calls = first_open_calls(process);
-    for (const Process& other : roster.job().processes) {
-      for (size_t later = 1; later < calls.size() && &other != &process; ++later) {
-        const Call* their_second = counterpart_in(roster, process, *calls.front(), other);
-        const Call* their_first = counterpart_in(roster, process, *calls[later], other);
-        if (their_first == nullptr || their_second == nullptr || their_first->serial > their_second->serial)
-          continue;
-        Lines lines = {{}, {"  Two groups are used in crossed order:", true}};
-        append(lines, order_lines(roster, process, *calls.front(), *calls[later]));
-        append(lines, order_lines(roster, other, *their_first, *their_second));
-        return lines;
-      }
+StreamOrder::StreamOrder(Needs& needs)
+    : needs_(needs),
+      roster_(needs.roster()),
+      allowance_(roster_.job()),
+      holds_(roster_.job()),
+      steps_(roster_.job().processes.size()) {}
+
+StreamOrder::Step* StreamOrder::step_of(const Process& process, const Call* call) {
+  if (call == nullptr || !is_open_on_device(*call)) return nullptr;
+  std::vector<Step>& steps = steps_[roster_.index_of(process)];
+  const auto position = [](const Step& step) { return queue_position(step.call); };
+  if (steps.empty()) {
+    steps.reserve(std::ranges::count_if(process.calls, is_open_on_device));
+    for (const Call& own : process.calls) {
+      if (is_open_on_device(own)) steps.push_back({&process, &own});
+    }
+    std::ranges::sort(steps, {}, position);
+    Step* before = nullptr;
+    for (Step& step : steps) {
+      const bool is_behind =
+          before != nullptr && before->call->stream == step.call->stream && before->call->launch != 0;
+      step.batch = is_behind && before->call->launch == step.call->launch ? before->batch : &step;
+      step.follows_batch = is_behind;
+      ++step.batch->batch_size;
+      before = &step;
     }
   }
-  return {};
+  return &*std::ranges::lower_bound(steps, queue_position(call), {}, position);
+}
+
+std::pair<StreamOrder::Presence, StreamOrder::Step*> StreamOrder::presence_of(const Step& step,
+                                                                              const GroupView& view,
+                                                                              int rank) {
+  const Process* member = view.process(rank);
+  if (member == nullptr)
+    return {rank >= 0 && rank < view.size() ? Presence::kUnobserved : Presence::kDone, nullptr};
+  const int own_rank = step.process->group(step.call->group)->rank;
+  const Call* other = roster_.counterpart(view, own_rank, *step.call, rank);
+  if (other == nullptr)
+    return {has_made_counterpart(view, own_rank, *step.call, rank) ? Presence::kDone : Presence::kMissing,
+            nullptr};
+  if (other->state == CallState::kFinished) return {Presence::kDone, nullptr};
+  if (!roster_.is_running(*member)) return {Presence::kDead, nullptr};
+  Step* theirs = step_of(*member, other);
+  return {theirs != nullptr ? Presence::kPresent : Presence::kDone, theirs};
+}
+
+StreamOrder::Meeting& StreamOrder::meeting_of(const Step& step, const GroupView& view) {
+  const auto [entry, is_new] =
+      meetings_.try_emplace({&view, step.call->series, step.call->number, step.call->op});
+  Meeting& meeting = entry->second;
+  if (!is_new || !allowance_.spend(view.observed.size())) return meeting;
+  std::vector<const Process*> absent;
+  for (const int rank : view.observed) {
+    const auto [presence, theirs] = presence_of(step, view, rank);
+    if (presence == Presence::kPresent) meeting.present.push_back(theirs);
+    if (presence == Presence::kMissing) absent.push_back(view.process(rank));
+    if (presence == Presence::kDead)
+      meeting.dead.emplace_back(surely_missed_from(*view.process(rank)), view.process(rank));
+  }
+  std::ranges::sort(meeting.dead);
+  meeting.missing = holds_.by(absent);
+  for (const auto& dead : meeting.dead) absent.push_back(dead.second);
+  meeting.missing_or_dead = meeting.dead.empty() ? meeting.missing : holds_.by(std::move(absent));
+  return meeting;
+}
+
+HoldId StreamOrder::long_dead(Meeting& meeting, const Step& step) {
+  const Nanos seen_pending = step.call->seen_pending - step.process->clock_error;
+  const size_t count = std::partition_point(meeting.dead.begin(), meeting.dead.end(),
+                                            [&](const auto& dead) { return dead.first <= seen_pending; }) -
+                       meeting.dead.begin();
+  if (count == 0) return kNotHeld;
+  const auto [entry, is_new] = meeting.first_dead.try_emplace(count);
+  if (!is_new) return entry->second;
+  std::vector<const Process*> processes;
+  for (const auto& dead : std::span(meeting.dead).first(allowance_.spend(count) ? count : 1))
+    processes.push_back(dead.second);
+  return entry->second = holds_.by(std::move(processes));
+}
+
+void StreamOrder::add_senders(Causes& causes, Step& step) {
+  const GroupView* view = roster_.group(*step.process, step.call->group);
+  if (view == nullptr || step.call->number == kUnnumbered) return;
+  const Senders senders = senders_of(*step.process, *step.call, *view);
+  if (senders.are_all) {
+    causes.events.push_back({Event::kAllStart, &step});
+    causes.holds.push_back(long_dead(meeting_of(step, *view), step));
+  }
+  std::vector<const Process*> missing;
+  for (const int rank : senders.ranks) {
+    const auto [presence, theirs] = presence_of(step, *view, rank);
+    if (presence == Presence::kPresent) causes.events.push_back({Event::kBatchStart, theirs->batch});
+    if (presence == Presence::kMissing ||
+        (presence == Presence::kDead &&
+         surely_missed_from(*view->process(rank)) <= step.call->seen_pending - step.process->clock_error))
+      missing.push_back(view->process(rank));
+  }
+  causes.holds.push_back(holds_.by(std::move(missing)));
+}
+
+StreamOrder::Causes StreamOrder::causes_of(const Event& event) {
+  Step& step = *event.step;
+  Causes causes;
+  if (event.kind == Event::kBatchStart && step.call->launch != 0) {
+    if (step.follows_batch) causes.events.push_back({Event::kBatchEnd, (&step - 1)->batch});
+    for (const uint64_t serial : step.call->after) {
+      if (Step* other = step_of(*step.process, step.process->call(serial)))
+        causes.events.push_back({Event::kBatchEnd, other->batch});
+    }
+  } else if (event.kind == Event::kBatchEnd) {
+    causes.events.push_back({Event::kBatchStart, &step});
+    for (Step& member : std::span(&step, step.batch_size))
+      causes.events.push_back({Event::kCallEnd, &member});
+  } else if (event.kind == Event::kCallEnd) {
+    add_senders(causes, step);
+  } else if (event.kind == Event::kAllStart) {
+    const Meeting& meeting = meeting_of(step, *roster_.group(*step.process, step.call->group));
+    for (Step* theirs : meeting.present) causes.events.push_back({Event::kBatchStart, theirs->batch});
+    causes.holds.push_back(meeting.missing);
+  }
+  return causes;
+}
+
+HoldId& StreamOrder::result_of(const Event& event) {
+  Step& step = *event.step;
+  if (event.kind == Event::kAllStart)
+    return meeting_of(step, *roster_.group(*step.process, step.call->group)).all_start;
+  return event.kind == Event::kBatchStart ? step.batch_start
+         : event.kind == Event::kBatchEnd ? step.batch_end
+                                          : step.call_end;
+}
+
+// The path may pass through every call of the job, so it is not kept on the thread's stack.
+HoldId StreamOrder::hold_of(const Event& event) {
+  struct Visit {
+    HoldId* result;
+    bool is_batch_end;
+    Causes causes;
+    size_t next = 0;
+  };
+  HoldId& answer = result_of(event);
+  std::vector<Visit> path;
+  const auto enter = [&](const Event& unseen, HoldId& result) {
+    result = kEntered;
+    path.push_back({&result, unseen.kind == Event::kBatchEnd, causes_of(unseen)});
+  };
+  if (answer == kUnseen) enter(event, answer);
+  while (!path.empty()) {
+    Visit& visit = path.back();
+    // What lies behind a start that is held up changes nothing, and a hung job may have a thousand such
+    // calls.
+    const bool cannot_start = visit.is_batch_end && visit.next == 1 && !visit.causes.holds.empty();
+    if (cannot_start || visit.next == visit.causes.events.size()) {
+      *visit.result = holds_.join(std::move(visit.causes.holds));
+      path.pop_back();
+      continue;
+    }
+    const Event cause = visit.causes.events[visit.next];
+    HoldId& result = result_of(cause);
+    if (result == kUnseen) {
+      enter(cause, result);
+      continue;
+    }
+    if (result != kNotHeld) visit.causes.holds.push_back(result == kEntered ? kHeldInCycle : result);
+    ++visit.next;
+  }
+  return answer;
+}
+
+// Of the process's own calls that the wait depends on, those that nothing is known to keep from starting.
+// Oldest first.
+std::vector<StreamOrder::Step*> StreamOrder::front_steps(const Process& process,
+                                                         std::span<const uint64_t> serials) {
+  std::set<Step*> reached;
+  std::vector<Step*> batches;
+  const auto reach = [&](Step* step) {
+    if (step != nullptr && reached.insert(step->batch).second) batches.push_back(step->batch);
+  };
+  for (const uint64_t serial : serials) reach(step_of(process, process.call(serial)));
+  std::vector<Step*> front;
+  while (!batches.empty()) {
+    Step* batch = batches.back();
+    batches.pop_back();
+    const Event start{Event::kBatchStart, batch};
+    for (const Event& before : causes_of(start).events) reach(before.step);
+    if (hold_of(start) != kNotHeld) continue;
+    for (Step& step : std::span(batch, batch->batch_size)) front.push_back(&step);
+  }
+  std::ranges::sort(front, {}, [](const Step* step) { return step->call->serial; });
+  return front;
+}
+
+// The members that have made the call, and cannot start it.
+HoldId StreamOrder::late_starters(Step& step) {
+  const auto held_among = [&](const std::vector<Event>& starts) {
+    std::vector<const Process*> processes;
+    for (const Event& start : starts) {
+      if (hold_of(start) != kNotHeld) processes.push_back(start.step->process);
+    }
+    return holds_.by(std::move(processes));
+  };
+  const std::vector<Event> events = causes_of({Event::kCallEnd, &step}).events;
+  if (events.empty() || events.front().kind != Event::kAllStart) return held_among(events);
+  Meeting& meeting = meeting_of(step, *roster_.group(*step.process, step.call->group));
+  if (meeting.late_starters == kUnseen) meeting.late_starters = held_among(causes_of(events.front()).events);
+  return meeting.late_starters;
+}
+
+DeviceNeed StreamOrder::possible_need(const std::vector<Step*>& front) {
+  DeviceNeed found;
+  std::vector<HoldId> absent;
+  for (Step* step : front) {
+    const GroupView* view = roster_.group(*step->process, step->call->group);
+    if (view == nullptr || step->call->number == kUnnumbered) continue;
+    HoldId hold = kNotHeld;
+    SharedList<int> unobserved;
+    if (const int peer = step->call->peer; is_transfer(step->call->op)) {
+      const Presence presence = presence_of(*step, *view, peer).first;
+      if (presence == Presence::kUnobserved)
+        unobserved = std::vector{view->record->is_default != 0 ? peer : -1};
+      if (presence == Presence::kMissing || presence == Presence::kDead)
+        hold = holds_.by({view->process(peer)});
+    } else {
+      hold = meeting_of(*step, *view).missing_or_dead;
+      unobserved = needs_.unobserved_in(*view);
+    }
+    const ProcessList& missing = holds_[hold].missing;
+    if (unobserved.empty() && (missing.empty() || (missing.size() == 1 && missing.front() == step->process)))
+      continue;
+    absent.push_back(hold);
+    if (found.call == nullptr) found.call = step->call;
+    if (found.need.unobserved.empty()) found.need.unobserved = unobserved;
+  }
+  if (found.call == nullptr) return {.call = front.front()->call};
+  found.need.processes = holds_[holds_.join(std::move(absent))].missing;
+  found.need.leave_out(*front.front()->process);
+  found.need.is_unproven = true;
+  return found;
+}
+
+DeviceNeed StreamOrder::need_of(const Process& process, std::span<const uint64_t> serials) {
+  const std::vector<Step*> front = front_steps(process, serials);
+  std::vector<Step*> held_up;
+  std::vector<HoldId> holds;
+  for (Step* step : front) {
+    const HoldId hold = hold_of({Event::kCallEnd, step});
+    if (hold == kNotHeld) continue;
+    held_up.push_back(step);
+    holds.push_back(hold);
+  }
+  if (held_up.empty()) return front.empty() ? DeviceNeed{} : possible_need(front);
+
+  const Hold hold = holds_[holds_.join(holds)];
+  Need need{.processes = hold.missing, .is_cycle = hold.is_cycle};
+  need.is_closed = hold.is_cycle || need.has(&process);
+  if (need.is_closed) {
+    for (Step* step : held_up) holds.push_back(late_starters(*step));
+    need.processes = holds_[holds_.join(std::move(holds))].missing;
+    need.leave_out(process);
+  }
+  return {need, held_up.front()->call};
 }
 
 }  // namespace guard

@@ -16,12 +16,13 @@ template <class Test>
 std::optional<Wait> first_failed_wait(const Roster& roster, Test counts) {
   std::optional<Wait> first;
   Nanos first_time = 0;
+  Needs needs(roster);
   for (const Process& process : roster.job().processes) {
     const Call* call = fatal_call(process);
     if (call == nullptr || !has_failed(process)) continue;
     const Nanos time = call->ended + (raised_closed_connection(process) ? 1 : -1) * process.clock_error;
     if (first && first_time <= time) continue;
-    if (Wait wait = wait_in(roster, process, *call); counts(wait)) {
+    if (Wait wait = wait_in(needs, process, *call); counts(wait)) {
       first = std::move(wait);
       first_time = time;
     }

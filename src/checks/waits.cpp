@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <span>
 
-#include "checks/places.h"
 #include "checks/stream_order.h"
 #include "checks/threads.h"
 #include "checks/words.h"
@@ -13,6 +12,11 @@
 
 namespace guard {
 namespace {
+
+struct Searches {
+  Needs needs;
+  StreamOrder stream_order{needs};
+};
 
 const Call* oldest_pending_collective(const Process& process) {
   const Call* oldest = nullptr;
@@ -23,50 +27,50 @@ const Call* oldest_pending_collective(const Process& process) {
   return oldest;
 }
 
-Wait make_device_wait(const Roster& roster, const Process& process, const ThreadSlot& slot,
+Wait make_device_wait(Searches& searches, const Process& process, const ThreadSlot& slot,
                       std::span<const uint64_t> serials) {
-  DeviceNeed found = need_on_device(roster, process, serials);
+  DeviceNeed found = searches.stream_order.need_of(process, serials);
   Wait wait{&process, slot, found.call, nullptr, std::move(found.need)};
   if (wait.call == nullptr) return wait;
-  wait.view = roster.group(process, wait.call->group);
+  wait.view = searches.needs.roster().group(process, wait.call->group);
   if (wait.call->short_deadline != 0) wait.slot.short_deadline = 1;
 
   return wait;
 }
 
-Wait make_wait(const Roster& roster, const Process& process, const ThreadSlot& slot) {
+Wait make_wait(Searches& searches, const Process& process, const ThreadSlot& slot) {
   if (slot.kind >= WaitKind::kDevice)
-    return make_device_wait(roster, process, slot,
+    return make_device_wait(searches, process, slot,
                             std::array{slot.subject, slot.others[0], slot.others[1], slot.others[2]});
   Wait wait{&process, slot};
   if (slot.kind == WaitKind::kGroup || slot.kind == WaitKind::kStore) {
-    if (slot.kind == WaitKind::kGroup) wait.view = roster.group(process, slot.subject);
-    wait.need = need_of_joining(roster, process, wait.view);
+    if (slot.kind == WaitKind::kGroup) wait.view = searches.needs.roster().group(process, slot.subject);
+    wait.need = searches.needs.of_joining(process, wait.view);
     return wait;
   }
   wait.call = slot.kind == WaitKind::kCall ? process.call(slot.subject) : oldest_pending_collective(process);
   if (wait.call == nullptr) return wait;
   if (wait.call->short_deadline != 0) wait.slot.short_deadline = 1;
-  wait.view = roster.group(process, wait.call->group);
-  if (wait.call->state == CallState::kPending) wait.need = need_of(roster, process, *wait.call);
+  wait.view = searches.needs.roster().group(process, wait.call->group);
+  if (wait.call->state == CallState::kPending) wait.need = searches.needs.of_call(process, *wait.call);
   return wait;
 }
 
 // A call that is merely not known to have ended is no sign of a wait.
-std::optional<Wait> find_unhooked_nccl_wait(const Roster& roster, const Process& process) {
+std::optional<Wait> find_unhooked_nccl_wait(Searches& searches, const Process& process) {
   std::map<uint32_t, uint64_t> last_by_stream;
   Nanos asked = process.vitals.polled;
   for (const Call& call : process.calls) {
     if (call.backend != Backend::kNccl || call.state != CallState::kPending) continue;
     if (is_set_up(call.op) && process.vitals.heartbeat - asked < kSettleTime)
-      return make_wait(roster, process, {call.issued, call.serial, 0, WaitKind::kCall});
+      return make_wait(searches, process, {call.issued, call.serial, 0, WaitKind::kCall});
     if (call.launch != 0) last_by_stream[call.stream] = call.serial;
     asked = std::max(asked, call.seen_pending);
   }
   std::vector<uint64_t> serials;
   serials.reserve(last_by_stream.size());
   for (const auto& entry : last_by_stream) serials.push_back(entry.second);
-  Wait wait = make_device_wait(roster, process, {.kind = WaitKind::kDevice}, serials);
+  Wait wait = make_device_wait(searches, process, {.kind = WaitKind::kDevice}, serials);
   const bool is_held = !wait.need.is_met() && !wait.need.is_unproven;
   if (wait.call == nullptr || (!is_held && process.vitals.heartbeat - asked >= kSettleTime))
     return std::nullopt;
@@ -131,92 +135,41 @@ std::string Wait::awaited_text() const {
 }
 
 std::vector<Wait> find_waits(const Roster& roster) {
+  Searches searches{Needs(roster)};
   std::vector<Wait> waits;
   for (const Process& process : roster.job().processes) {
     const size_t before = waits.size();
     for (const ThreadSlot& slot : process.threads) {
-      if (slot.since != 0) waits.push_back(make_wait(roster, process, slot));
+      if (slot.since != 0) waits.push_back(make_wait(searches, process, slot));
     }
     // Waits on a future cannot be hooked. An idle process with a call pending is taken to be in one.
     const Call* pending = oldest_pending_collective(process);
     if (waits.size() == before && pending != nullptr) {
-      waits.push_back(make_wait(roster, process, {pending->issued, pending->serial, 0, WaitKind::kCall}));
+      waits.push_back(make_wait(searches, process, {pending->issued, pending->serial, 0, WaitKind::kCall}));
     }
     const bool is_unexplained = std::ranges::all_of(std::span(waits).subspan(before), [&](const Wait& wait) {
       return wait.is_for_own_gpu() &&
              (wait.slot.kind == WaitKind::kGradients || process.vitals.timed_out != 0);
     });
-    if (auto wait = is_unexplained ? find_unhooked_nccl_wait(roster, process) : std::nullopt)
+    if (auto wait = is_unexplained ? find_unhooked_nccl_wait(searches, process) : std::nullopt)
       waits.push_back(std::move(*wait));
   }
   return waits;
 }
 
-Wait wait_in(const Roster& roster, const Process& process, const Call& call) {
+Wait wait_in(Needs& needs, const Process& process, const Call& call) {
   return {&process,
           {call.issued, call.serial, process.identity.pid, WaitKind::kCall},
           &call,
-          roster.group(process, call.group),
-          need_of(roster, process, call)};
-}
-
-Lines wait_lines(const std::vector<const Wait*>& waits) {
-  std::vector<std::pair<std::vector<std::string>, std::vector<int>>> camps;
-  std::vector<Visitor> visitors;
-  std::vector<Visitor> callers;
-  for (const Wait* wait : waits) {
-    const std::string awaited = wait->awaited_text();
-    const std::vector<std::string> cells = {awaited.empty() ? "" : "for " + awaited, "in " + wait->text()};
-    auto camp = std::ranges::find(camps, cells, &decltype(camps)::value_type::first);
-    if (camp == camps.end()) camp = camps.insert(camp, {cells, {}});
-    camp->second.push_back(wait->process->rank());
-    const Stack stack = wait->stack();
-    if (stack.empty()) continue;
-    visitors.push_back({wait->process, stack});
-    // An NCCL call returns at once, so the wait for it is often on another line.
-    Stack origin = wait->call != nullptr && runs_on_device(*wait->call)
-                       ? wait->process->stack(wait->call->stack)
-                       : Stack{};
-    if (!origin.empty() && *main_frame(origin) != *main_frame(stack))
-      callers.push_back({wait->process, std::move(origin)});
-  }
-  std::vector<Row> rows;
-  rows.reserve(camps.size());
-  for (const auto& [cells, ranks] : camps)
-    rows.push_back({{ranks_do(ranks, "waits", "wait"), cells[0], cells[1]}});
-  Lines lines = table(rows);
-  for (const Place& place : group_by_place(visitors)) {
-    lines.emplace_back();
-    append(lines, place_lines(*place.process, place.stack, ranks_text(place.ranks) + " at "));
-  }
-  for (const Place& place : group_by_place(callers)) {
-    lines.emplace_back();
-    append(lines, place_lines(*place.process, place.stack,
-                              ranks_text(place.ranks) + " made that call earlier, at "));
-  }
-  return lines;
-}
-
-Value waits_value(const std::vector<const Wait*>& waits, Nanos now) {
-  Value::List list;
-  for (const Wait* wait : waits) {
-    list.emplace_back(Value::Object{
-        {"rank", wait->process->rank()},
-        {"waits_for", wait->need.ranks()},
-        {"in", wait->text()},
-        {"seconds", static_cast<double>(std::max<Nanos>(now - wait->since(), 0)) / kSecond},
-        {"call", wait->call == nullptr ? Value() : call_value(*wait->process, *wait->call, wait->view)},
-        {"stack", stack_value(wait->stack())},
-    });
-  }
-  return list;
+          needs.roster().group(process, call.group),
+          needs.of_call(process, call)};
 }
 
 std::vector<int> waiting_ranks(const std::vector<const Wait*>& waits) {
   std::vector<int> ranks;
-  for (const Wait* wait : waits) {
-    if (std::ranges::count(ranks, wait->process->rank()) == 0) ranks.push_back(wait->process->rank());
-  }
+  ranks.reserve(waits.size());
+  for (const Wait* wait : waits) ranks.push_back(wait->process->rank());
+  sort_unique(ranks);
   return ranks;
 }
 

@@ -24,14 +24,12 @@ struct Wait {
   std::string awaited_text() const;
 };
 
+// In the order of the job's processes.
 std::vector<Wait> find_waits(const Roster& roster);
 
 // The wait that a call has ended.
-Wait wait_in(const Roster& roster, const Process& process, const Call& call);
+Wait wait_in(Needs& needs, const Process& process, const Call& call);
 
-// A row for each set of ranks that wait for the same thing, then the places where they wait.
-Lines wait_lines(const std::vector<const Wait*>& waits);
-Value waits_value(const std::vector<const Wait*>& waits, Nanos now);
-std::vector<int> waiting_ranks(const std::vector<const Wait*>& waits);
+std::vector<int> waiting_ranks(const std::vector<const Wait*>& waits);  // sorted
 
 }  // namespace guard

@@ -5,30 +5,79 @@
 
 #include <algorithm>
 #include <csignal>
+#include <span>
 
 #include "journal/dtype.h"
 
 namespace guard {
 
-std::string rank_numbers(std::vector<int> ranks) {
-  std::ranges::sort(ranks);
-  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
-  std::string text;
-  for (size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
-    while (last + 1 < ranks.size() && ranks[last + 1] - 1 == ranks[last]) ++last;
-    text += fmt::format("{}{}", first == 0 ? "" : ",", ranks[first]);
-    if (last != first) text += fmt::format("-{}", ranks[last]);
+namespace {
+
+struct RankRun {
+  int64_t first;
+  int64_t last;
+
+  std::string text() const {
+    return first == last ? std::to_string(first) : fmt::format("{}-{}", first, last);
   }
-  return text;
+};
+
+std::vector<RankRun> runs_of(const std::vector<int>& ranks) {
+  std::vector<RankRun> runs;
+  for (const int rank : ranks) {
+    if (runs.empty() || runs.back().last + 1 != rank) runs.push_back({rank, rank});
+    runs.back().last = rank;
+  }
+  return runs;
 }
 
-namespace {
+// How many runs at the front are of one length and evenly spaced.
+size_t count_strided(std::span<const RankRun> runs) {
+  size_t count = 1;
+  while (count < runs.size() && runs[count].last - runs[count].first == runs[0].last - runs[0].first &&
+         runs[count].first - runs[count - 1].first == runs[1].first - runs[0].first)
+    ++count;
+  return count;
+}
+
+std::string abridged_numbers(std::span<const RankRun> runs, size_t rank_count) {
+  constexpr size_t kLongEnough = 16;
+  constexpr size_t kShortestStride = 4;
+  std::string text;
+  while (!runs.empty() && (text.size() < kLongEnough || runs.size() == 1)) {
+    size_t taken = count_strided(runs);
+    if (taken < kShortestStride) taken = 1;
+    text += (text.empty() ? "" : ",") + runs[0].text();
+    if (taken > 1) text += fmt::format(",{},...,{}", runs[1].text(), runs[taken - 1].text());
+    rank_count -= taken * (runs[0].last - runs[0].first + 1);
+    runs = runs.subspan(taken);
+  }
+  return runs.empty() ? text : fmt::format("{} and {} more", text, amount_text(rank_count));
+}
 
 bool is_one(const std::vector<int>& ranks) {
   return std::ranges::all_of(ranks, [&](int rank) { return rank == ranks.front(); });
 }
 
 }  // namespace
+
+std::string rank_numbers(std::vector<int> ranks) {
+  constexpr size_t kLongestInFull = 40;
+  sort_unique(ranks);
+  const std::vector<RankRun> runs = runs_of(ranks);
+  std::string text;
+  for (const RankRun& run : runs) {
+    text += (text.empty() ? "" : ",") + run.text();
+    if (text.size() > kLongestInFull) return abridged_numbers(runs, ranks.size());
+  }
+  return text;
+}
+
+std::string amount_text(uint64_t amount) {
+  std::string text = std::to_string(amount);
+  for (size_t end = text.size(); end > 3; end -= 3) text.insert(end - 3, ",");
+  return text;
+}
 
 std::string ranks_text(const std::vector<int>& ranks) {
   return fmt::format("{} {}", is_one(ranks) ? "rank" : "ranks", rank_numbers(ranks));
@@ -44,7 +93,8 @@ std::string hosts_text(const std::vector<std::string>& hosts) {
   size_t shown = 0;
   for (; shown < hosts.size() && (shown == 0 || text.size() + hosts[shown].size() < kLongest); ++shown)
     text += (shown == 0 ? "" : ", ") + hosts[shown];
-  return shown == hosts.size() ? text : fmt::format("{} and {} more", text, hosts.size() - shown);
+  return shown == hosts.size() ? text
+                               : fmt::format("{} and {} more", text, amount_text(hosts.size() - shown));
 }
 
 std::vector<int64_t> shape_of(const TensorInfo& tensor) {
@@ -52,7 +102,9 @@ std::vector<int64_t> shape_of(const TensorInfo& tensor) {
 }
 
 std::string list_text(const std::vector<int64_t>& numbers) {
-  return fmt::format("[{}]", fmt::join(numbers, ", "));
+  constexpr size_t kMostShown = 16;
+  const auto shown = std::span(numbers).first(numbers.size() > kMostShown ? kMostShown / 4 : numbers.size());
+  return fmt::format("[{}{}]", fmt::join(shown, ", "), shown.size() < numbers.size() ? ", ..." : "");
 }
 
 std::string tensor_text(const TensorInfo& tensor) {

@@ -9,7 +9,8 @@
 
 namespace guard {
 
-std::string rank_numbers(std::vector<int> ranks);       // "0-1,3-7"
+// "0-1,3-7". A long list is abridged: "0,8,...,16376", or "0,3,4-9,17 and 2,040 more".
+std::string rank_numbers(std::vector<int> ranks);
 std::string ranks_text(const std::vector<int>& ranks);  // "rank 2", "ranks 0-1,3-7"
 // "rank 2 waits", "ranks 0-1 wait"
 std::string ranks_do(const std::vector<int>& ranks, std::string_view singular, std::string_view plural);
@@ -20,6 +21,7 @@ std::string list_text(const std::vector<int64_t>& numbers);  // "[4, 223]"
 std::string tensor_text(const TensorInfo& tensor);           // "bfloat16[4, 223]"
 Value tensor_value(const TensorInfo& tensor);
 
+std::string amount_text(uint64_t amount);  // "2,040"
 std::string bytes_text(uint64_t bytes);
 std::string duration_text(Nanos duration);
 std::string ordinal(uint64_t number);
