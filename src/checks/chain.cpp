@@ -7,6 +7,34 @@
 #include "checks/unreachable.h"
 
 namespace guard {
+namespace {
+
+// Adds the waits that are held up by the chain's ranks in turn. Whom else they wait for is another matter.
+void add_those_held_up(std::set<const Wait*>& reached, const std::set<const Process*>& awaited, const std::vector<const Wait*>& links) {
+  std::unordered_map<const void*, std::vector<const Wait*>> waits_by_list;
+  std::unordered_map<const Process*, std::vector<const void*>> lists_with;
+  for (const Wait* wait : links) {
+    if (reached.contains(wait)) continue;
+    const ProcessList& list = wait->need.processes;
+    std::vector<const Wait*>& waits = waits_by_list[list.data()];
+    waits.push_back(wait);
+    for (const Process* process : waits.size() == 1 ? list : ProcessList()) lists_with[process].push_back(list.data());
+  }
+  std::vector<const Process*> holders(awaited.begin(), awaited.end());
+  for (const Wait* wait : reached) holders.push_back(wait->process);
+  while (!holders.empty()) {
+    const std::vector<const void*> lists = std::exchange(lists_with[holders.back()], {});
+    holders.pop_back();
+    for (const void* list : lists) {
+      for (const Wait* wait : std::exchange(waits_by_list[list], {})) {
+        reached.insert(wait);
+        holders.push_back(wait->process);
+      }
+    }
+  }
+}
+
+}  // namespace
 
 Chain follow(const Roster& roster, const Wait& first, const std::vector<const Wait*>& links,
              bool follows_all) {
@@ -46,6 +74,7 @@ Chain follow(const Roster& roster, const Wait& first, const std::vector<const Wa
       if (has_free_thread(*wait->process)) awaited.insert(wait->process);
     }
   }
+  add_those_held_up(reached, awaited, links);
   return {&first,
           {reached.begin(), reached.end()},
           {awaited.begin(), awaited.end()},

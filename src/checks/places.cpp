@@ -197,6 +197,7 @@ void Places::add(const Process& process, Stack stack) {
 }
 
 Lines places_lines(std::vector<Place> places, const std::vector<int>& odd, std::string_view link) {
+  constexpr size_t kMostPlaces = 4;
   const size_t count = places.size();
   const std::vector<int> others = keep_most_telling(places, odd, kMostPlaces);
   Lines lines;

@@ -49,8 +49,6 @@ class Places {
   std::unordered_map<uint64_t, size_t> by_hash_;
 };
 
-constexpr size_t kMostPlaces = 4;
-
 // Each place is led by its ranks and `link`, unless `link` is empty. Places of the sorted `odd` ranks are
 // shown first if there are too many.
 Lines places_lines(std::vector<Place> places, const std::vector<int>& odd, std::string_view link);
