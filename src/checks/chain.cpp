@@ -10,7 +10,8 @@ namespace guard {
 namespace {
 
 // Adds the waits that are held up by the chain's ranks in turn. Whom else they wait for is another matter.
-void add_those_held_up(std::set<const Wait*>& reached, const std::set<const Process*>& awaited, const std::vector<const Wait*>& links) {
+void add_those_held_up(std::set<const Wait*>& reached, const std::set<const Process*>& awaited,
+                       const std::vector<const Wait*>& links) {
   std::unordered_map<const void*, std::vector<const Wait*>> waits_by_list;
   std::unordered_map<const Process*, std::vector<const void*>> lists_with;
   for (const Wait* wait : links) {
@@ -18,7 +19,8 @@ void add_those_held_up(std::set<const Wait*>& reached, const std::set<const Proc
     const ProcessList& list = wait->need.processes;
     std::vector<const Wait*>& waits = waits_by_list[list.data()];
     waits.push_back(wait);
-    for (const Process* process : waits.size() == 1 ? list : ProcessList()) lists_with[process].push_back(list.data());
+    for (const Process* process : waits.size() == 1 ? list : ProcessList())
+      lists_with[process].push_back(list.data());
   }
   std::vector<const Process*> holders(awaited.begin(), awaited.end());
   for (const Wait* wait : reached) holders.push_back(wait->process);
