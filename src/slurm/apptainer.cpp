@@ -98,13 +98,16 @@ std::string find_problem_in_apptainer(const std::string& library, const Words& c
   Words settings;
   add_apptainer_variable(settings, "ENV_LD_PRELOAD", library);
   add_apptainer_variable(settings, "_BIND", bind_list({library}));
-  // Any other failure is the command's own, and it will meet it too.
-  const Captured result = capture(probe, 600 * kSecond, settings);
-  for (const std::string& line : split_text(result.errors, "\n")) {
-    const bool refused = result.status != 0 || line.find("cannot be preloaded") != std::string::npos;
-    if (refused && line.find(library) != std::string::npos) return fmt::format("in {}: {}", image, line);
-  }
-  return "";
+  constexpr Nanos kForImageToConvert = 600 * kSecond;
+  const Captured result = capture(probe, kForImageToConvert, settings);
+  const Words lines = split_text(result.errors, "\n");
+  const auto skipped = std::ranges::find_if(lines, [&](const std::string& line) {
+    return line.find(library) != std::string::npos && line.find("cannot be preloaded") != std::string::npos;
+  });
+  if (skipped != lines.end()) return fmt::format("in {}: {}", image, *skipped);
+  // A failure that does not go away with the library is the command's own.
+  if (result.status == 0 || capture(probe, kForImageToConvert).status != 0) return "";
+  return fmt::format("in {}: {}", image, lines.empty() ? result.complaint() : lines.back());
 }
 
 }  // namespace guard

@@ -1,0 +1,85 @@
+"""PyTorch jobs across two nodes get one report and a verdict, and their evidence outlives the nodes' disks."""
+
+import re
+
+import pytest
+from gpu import needs_standins
+from harness import PROGRAMS, ROOT, line_of
+from slurm import hosts_of
+
+PROGRAM = PROGRAMS / "slurm_faults.py"
+NCCL = pytest.param("nccl", marks=[pytest.mark.gpu, needs_standins])
+# The check, its culprits among two ranks, and the line that it names.
+FAULTS = {
+    "gather": ("collective-mismatch", [], "gather"),
+    "deadlock": ("deadlock", None, "deadlock"),
+    "killed": ("rank-lost", [1], "gather"),
+    "label": ("bad-index", [1], "label"),
+}
+ADDRESS = "export MASTER_ADDR=n1 MASTER_PORT=$((20000 + SLURM_JOB_ID))"
+TORCHRUN = "python -m torch.distributed.run --nnodes=2 --node-rank=$SLURM_NODEID --master-addr=n1"
+
+
+def finish(job, script, **variables):
+    identity = job.submit(f"{ADDRESS}\n{script}\necho $? >status", **variables)
+    job.await_files("status")
+    job.lab.await_idle()
+    job.lab.wipe_nodes()
+    assert job.pids() == []
+    return identity, int((job.directory / "status").read_text())
+
+
+def check_outcome(job, identity, status, fault):
+    report = job.job_report(identity)
+    assert hosts_of(report) == [(0, "n1"), (1, "n2")], job.stderr
+    if fault == "healthy":
+        assert (status, report["findings"], job.stderr.count("DONE")) == (0, [], 2) and "libguard" not in job.stderr
+        return
+    check, culprits, marker = FAULTS[fault]
+    (finding,) = report["findings"]
+    assert status != 0 and finding["check"] == check and culprits in (None, finding["culprits"]), job.stderr
+    assert len(re.findall(r"^libguard: error\[.*\n(?:(?:  .*)?\n)*  help: ", job.stderr, re.M)) == 1, job.stderr
+    verdict, step = job.verdict
+    assert verdict.startswith(f"error[{check}]: {finding['summary']}\n") and step == f"{identity}.0"
+    assert line_of(PROGRAM.name, marker) in job.run(f"guard report {step}").stdout
+
+
+@pytest.mark.parametrize("backend", ["gloo", NCCL])
+@pytest.mark.parametrize("fault", [*FAULTS, "healthy"])
+def test_one_task_for_each_rank(slurm_job, backend, fault):
+    if backend == "nccl":
+        slurm_job.with_gpus()
+    check_outcome(slurm_job, *finish(slurm_job, f"guard-srun python {PROGRAM} {backend} {fault}"), fault)
+
+
+@pytest.mark.parametrize(
+    ("backend", "fault"),
+    [
+        ("gloo", "killed"),
+        ("gloo", "deadlock"),
+        *(pytest.param("nccl", fault, marks=NCCL.marks) for fault in ("gather", "label", "healthy")),
+    ],
+)
+def test_one_torchrun_for_each_node(slurm_job, backend, fault):
+    if backend == "nccl":
+        slurm_job.with_gpus()
+    launcher = f"{TORCHRUN} --master-port=$MASTER_PORT"
+    check_outcome(slurm_job, *finish(slurm_job, f"guard-srun bash -c '{launcher} {PROGRAM} {backend} {fault}'"), fault)
+
+
+def test_accelerate_launch(slurm_job):
+    # Its launcher for several GPUs is the one that spans nodes, whatever the program then uses.
+    launcher = "python -m accelerate.commands.launch --multi_gpu --num_machines=2 --num_processes=2"
+    launcher += " --machine_rank=$SLURM_NODEID --main_process_ip=n1 --main_process_port=$MASTER_PORT"
+    check_outcome(slurm_job, *finish(slurm_job, f"guard-srun bash -c '{launcher} {PROGRAM} gloo gather'"), "gather")
+
+
+def test_the_manuals_script_runs(slurm_job):
+    script = re.search(r"```bash\n(#!/bin/bash\n#SBATCH.*?)```", (ROOT / "docs" / "slurm.md").read_text(), re.S)[1]
+    slurm_job.write("train.py", (ROOT / "examples" / "mismatched_gather.py").read_text())
+    slurm_job.write("torchrun", '#!/bin/sh\nexec python -m torch.distributed.run "$@"\n')
+    identity = slurm_job.submit(script, "", PATH=f"{slurm_job.directory}:{slurm_job.variables['PATH']}")
+    slurm_job.lab.await_idle()
+    assert slurm_job.verdict[0].startswith("error[collective-mismatch]: rank 2 gathers a different shape")
+    assert "dist.all_gather(everyone, logits)" in slurm_job.verdict[0]
+    assert hosts_of(slurm_job.job_report(identity)) == [(0, "n1"), (1, "n1"), (2, "n2"), (3, "n2")]
