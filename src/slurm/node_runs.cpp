@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "cluster/switchboard.h"
 #include "cluster/witness.h"
 #include "journal/reader.h"
 #include "journal/shared.h"
@@ -24,11 +23,9 @@ std::string latest_run_of_ranks(const std::string& folder) {
 // Only ranks that may stop the job stop a group. That is their own word, since a script in the task may have
 // set GUARD_MODE for them.
 bool ranks_may_stop_job(const std::string& run) {
-  const auto switchboard = open_switchboard(run, false);
-  return (switchboard && shared::load(switchboard->stopped.count) != 0) ||
-         std::ranges::any_of(map_journals(run), [](const MappedJournal& journal) {
-           return shared::load(journal->verdicts.count) != 0;
-         });
+  return std::ranges::any_of(map_journals(run), [](const MappedJournal& journal) {
+    return shared::load(journal->verdicts.count) != 0;
+  });
 }
 
 }  // namespace
