@@ -141,7 +141,9 @@ class SlurmJob(Job):
     @property
     def verdict(self):
         """What follows "verdict:", which must end the log, and the step that it names."""
-        found = re.search(r"^libguard: verdict: (.*\n(?:(?:  .*)?\n)*)  more: guard report (\S+)\n\Z", self.stderr, re.M)
+        found = re.search(
+            r"^libguard: verdict: (.*\n(?:(?:  .*)?\n)*)  more: guard report (\S+)\n\Z", self.stderr, re.M
+        )
         assert found and self.stderr.count("libguard: verdict") == 1, self.stderr
         return found.groups()
 

@@ -80,7 +80,10 @@ def test_an_image_that_cannot_load_the_library_still_runs(job, apptainer_exec):
     needed = subprocess.check_output(["ldd", LIBRARY], text=True).split("libm.so.6 => ")[1].split()[0]
     job.write("broken", "not a library")
     result = job.run(f"guard-srun -N1 {apptainer_exec} -B broken:{os.path.realpath(needed)} image echo ran")
-    assert (result.returncode, result.stdout) == (0, "ran\n") and "so its ranks are not guarded: in image" in result.stderr
+    assert (result.returncode, result.stdout) == (
+        0,
+        "ran\n",
+    ) and "so its ranks are not guarded: in image" in result.stderr
 
 
 @pytest.mark.parametrize("sees_evidence", [True, False])

@@ -67,7 +67,10 @@ def test_a_proven_fault_ends_tasks_that_would_go_on_waiting(job, sees_evidence):
 
 @pytest.mark.parametrize(
     "task",
-    [f"{RAW} none; [ $SLURM_PROCID = 0 ] || exit 5", f"GUARD_MODE=report timeout 6 {RAW} size; [ $SLURM_PROCID = 0 ] || exit 5"],
+    [
+        f"{RAW} none; [ $SLURM_PROCID = 0 ] || exit 5",
+        f"GUARD_MODE=report timeout 6 {RAW} size; [ $SLURM_PROCID = 0 ] || exit 5",
+    ],
     ids=["no_fault", "report_mode"],
 )
 def test_a_failed_task_alone_ends_nothing(job, task):
@@ -114,7 +117,10 @@ def test_status_shows_a_live_job_with_no_shared_disk(job, launch):
     await_stuck(job, identity)
     result = job.run(f"guard status {identity}")
     assert (result.returncode, result.stderr) == (0, "")
-    assert result.stdout.startswith(f"step {identity}.0, which is running: 2 ranks on 2 nodes") and "not entered by rank 1" in result.stdout
+    assert (
+        result.stdout.startswith(f"step {identity}.0, which is running: 2 ranks on 2 nodes")
+        and "not entered by rank 1" in result.stdout
+    )
     assert WAIT in job.run(f"srun --jobid={identity} --overlap -N1 -w n1 guard status").stdout
     job.write("go", "")
     job.lab.await_idle()
@@ -122,7 +128,9 @@ def test_status_shows_a_live_job_with_no_shared_disk(job, launch):
 
 
 def test_an_array_is_reported_by_task_and_as_a_whole(job):
-    array = job.submit(f"guard-srun {RAW} $([ $SLURM_ARRAY_TASK_ID = 1 ] && echo size || echo none)", "-N2 --array=0-2%1")
+    array = job.submit(
+        f"guard-srun {RAW} $([ $SLURM_ARRAY_TASK_ID = 1 ] && echo size || echo none)", "-N2 --array=0-2%1"
+    )
     job.lab.await_idle()
     job.lab.wipe_nodes()
     assert [len(job.job_report(f"{array}_{index}")["findings"]) for index in range(3)] == [0, 1, 0]
@@ -147,7 +155,10 @@ def test_a_requeued_job_keeps_each_attempt(job):
 
 def test_a_queued_or_unknown_job_gets_a_clear_error(job):
     identity = job.submit("true", "--hold")
-    for command, message in [(f"status {identity}", "the job is PENDING"), ("report 99999", "job 99999 is not running")]:
+    for command, message in [
+        (f"status {identity}", "the job is PENDING"),
+        ("report 99999", "job 99999 is not running"),
+    ]:
         result = job.run(f"guard {command}")
         assert result.returncode == 2 and message in result.stderr
 
