@@ -83,6 +83,10 @@ if(GUARD_BUILD_TESTS)
   target_compile_definitions(unit_tests PRIVATE GUARD_GOLDEN_DIR="${PROJECT_SOURCE_DIR}/tests/unit/golden")
   target_compile_options(unit_tests PRIVATE -O0)
 
+  add_executable(many_nodes bench/many_nodes.cpp bench/made_node.cpp)
+  target_link_libraries(many_nodes PRIVATE guard_cluster CLI11::CLI11 Threads::Threads)
+  target_link_options(many_nodes PRIVATE LINKER:--wrap=send,--wrap=recv)
+
   add_library(null_gloo SHARED bench/null_gloo.cpp)
   target_link_libraries(null_gloo PRIVATE ${CMAKE_DL_LIBS})
   add_library(null_cuda MODULE bench/null_cuda.cpp)

@@ -1,0 +1,64 @@
+// One node of a simulated NCCL job: eight ranks' journals, written through the real writer.
+#pragma once
+
+#include <atomic>
+#include <string>
+
+#include "cluster/site.h"
+
+namespace guard::bench {
+
+constexpr int kRanksPerNode = 8;
+
+enum class Trouble { kNone, kMismatch, kSilentMismatch, kDeadlock, kLostRank };
+
+// What all nodes share. Each step takes a second, and ends in an all_reduce over every rank.
+struct Script {
+  int ranks = 0;
+  Nanos start = 0;
+  int troubled_step = 0;
+  Trouble trouble = Trouble::kNone;
+
+  int culprit() const { return ranks / 2 + 3; }
+  Nanos time_of(int step) const { return start + step * kSecond; }
+};
+
+struct Output {
+  Nanos time = 0;
+  std::string text;
+};
+
+// A node is one tensor-parallel group, and one stage of a pipeline.
+class MadeNode : public Site {
+ public:
+  MadeNode(const Script& script, int number, std::string run);
+
+  // Makes the calls that are due.
+  void advance(Nanos time);
+
+  std::vector<Resident> residents() override { return residents_; }
+  const std::string& run() const override { return run_; }
+  void print(std::string_view text) override;
+
+  const std::vector<Output>& output() const { return output_; }
+  bool has_printed() const { return has_printed_; }
+
+ private:
+  enum GroupSlot { kWorld, kTensor, kPipeline, kData };
+
+  void add_rank(int rank);
+  void make_step(Journal& journal, int step);
+  void make_last_step(Journal& journal);
+  uint64_t issue(Journal& journal, GroupSlot slot, Call call, bool finishes);
+
+  const Script& script_;
+  std::string run_;
+  int stages_;
+  int steps_made_ = 0;
+  std::vector<Journal*> journals_;
+  std::vector<Resident> residents_;
+  std::vector<Output> output_;
+  std::atomic<bool> has_printed_ = false;
+};
+
+}  // namespace guard::bench
