@@ -6,6 +6,7 @@ Run it through `scripts/bench --scale [RANKS...]`.
 import json
 import os
 import resource
+import socket
 import statistics
 import subprocess
 import sys
@@ -51,7 +52,9 @@ class Probe(threading.Thread):
 def host_store() -> TCPStore:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    return TCPStore("127.0.0.1", 0, is_master=True)
+    # The server looks up each client's name, and only an IPv4 client's is in /etc/hosts.
+    listener = socket.create_server(("127.0.0.1", 0))
+    return TCPStore("127.0.0.1", listener.getsockname()[1], is_master=True, master_listen_fd=listener.detach())
 
 
 def simulate(ranks: int, trouble: str, *options: str) -> dict[str, Any]:

@@ -42,13 +42,26 @@ Applicant Approach::applicant(const Household& household, bool may_start_anew) {
 
 // A store that no longer knows a node that has met others is the next program's, unless these same ranks have
 // made their world again.
-std::optional<Meeting> Approach::try_store(const Venue& venue, const Household& household) {
+std::optional<Meeting> Approach::try_store(const Venue& venue, const Household& household, bool may_linger) {
   Enrolment& enrolment = switchboard_.enrolment;
   const bool is_new_world = enrolment.world < venue.world;
   tried_ = now();
+  if (std::exchange(world_, venue.world) != venue.world || tried_ - connected_ > 120 * kSecond)
+    connections_ = 0;
+  constexpr int kFreeConnections = 3;
+  if (connections_ > kFreeConnections &&
+      tried_ - connected_ < kSecond / 4 << std::min(connections_ - kFreeConnections, 8))
+    return std::nullopt;
+  // The server looks up the name of each client that connects, and serves nobody meanwhile. While a large job
+  // starts it is slow, and to hang up and try again would slow it further.
+  const Nanos patience = 2 * kSecond + 2 * kMillisecond * household.world_size;
   try {
-    auto meeting = enrol(connect_to_store(shared::text(venue.host), venue.port, 2 * kSecond), venue,
-                         applicant(household, enrolment.has_met_others == 0 || is_new_world));
+    auto board =
+        connect_to_store(shared::text(venue.host), venue.port, patience, (may_linger ? 10 : 1) * patience);
+    ++connections_;
+    connected_ = now();
+    auto meeting =
+        enrol(std::move(board), venue, applicant(household, enrolment.has_met_others == 0 || is_new_world));
     if (!meeting) return std::nullopt;
     shared::store(enrolment.attempt, meeting->attempt);
     if (household.has_joined && is_new_world) shared::store(enrolment.world, venue.world);
@@ -78,7 +91,7 @@ std::optional<Meeting> Approach::find_meeting(const Venue& venue, const Househol
                                               bool is_pressed) {
   const Nanos pause = std::min(failures_ * 20 * kMillisecond, is_pressed ? 50 * kMillisecond : 2 * kSecond);
   if (now() - tried_ < pause) return std::nullopt;
-  std::optional<Meeting> meeting = venue.port != 0 ? try_store(venue, household) : std::nullopt;
+  std::optional<Meeting> meeting = venue.port != 0 ? try_store(venue, household, true) : std::nullopt;
   // A store also goes at the end of every healthy job.
   const bool needs_disk =
       venue.port == 0 || (switchboard_.enrolment.has_met_others != 0 &&
@@ -93,7 +106,7 @@ std::optional<Meeting> Approach::return_to_store(const Venue& venue, const House
   // A try may take as long as the other nodes wait for an answer.
   const bool is_due = now() - tried_ >= 15 * kSecond ||
                       (switchboard_.enrolment.world < venue.world && now() - tried_ >= kSecond / 4);
-  return venue.port != 0 && is_due ? try_store(venue, household) : std::nullopt;
+  return venue.port != 0 && is_due ? try_store(venue, household, false) : std::nullopt;
 }
 
 }  // namespace guard

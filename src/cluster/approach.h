@@ -32,7 +32,7 @@ class Approach {
   std::optional<Meeting> return_to_store(const Venue& venue, const Household& household);
 
  private:
-  std::optional<Meeting> try_store(const Venue& venue, const Household& household);
+  std::optional<Meeting> try_store(const Venue& venue, const Household& household, bool may_linger);
   std::optional<Meeting> try_disk(const Venue& venue, const Household& household);
   Applicant applicant(const Household& household, bool may_start_anew);
 
@@ -40,6 +40,9 @@ class Approach {
   uint64_t node_;
   int failures_ = 0;
   Nanos tried_ = 0;
+  uint64_t world_ = 0;
+  int connections_ = 0;  // made lately, for this world
+  Nanos connected_ = 0;
 };
 
 }  // namespace guard

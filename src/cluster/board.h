@@ -37,7 +37,9 @@ class Board {
 
 // A connection of libguard's own to the job's TCPStore. No request waits longer than `patience` for the
 // server.
-std::unique_ptr<Board> connect_to_store(const std::string& host, uint16_t port, Nanos patience);
+// The first may wait for `first_patience`.
+std::unique_ptr<Board> connect_to_store(const std::string& host, uint16_t port, Nanos patience,
+                                        Nanos first_patience);
 
 // A private folder under `directory`, with a file for each key.
 std::unique_ptr<Board> open_directory_board(const std::string& directory, uint64_t name);

@@ -20,7 +20,7 @@ Chair::Chair(Meeting& meeting, Site& site, Notice notice, std::string written, s
       written_(std::move(written)),
       shared_directory_(std::move(shared_directory)) {
   notice_.chair = meeting.index;
-  notice_.is_vacant = notice_.is_asking = false;
+  notice_.is_vacant = notice_.is_asking = notice_.is_judging = false;
 }
 
 bool Chair::publish() {
@@ -140,10 +140,15 @@ void Chair::end_round() {
 
 bool Chair::step(bool is_quick) {
   notice_.hosts_store = meeting_.hosts_store;
-  if (round_ && published_ != 0 && round_->collect(meeting_)) end_round();
+  if (round_ && published_ != 0 && round_->collect(meeting_)) {
+    notice_.is_judging = true;
+    if (!meeting_.is_small() && !publish()) return false;
+    end_round();
+    notice_.is_judging = false;
+  }
   if (!round_) listen(now());
   const Nanos glance = 10 * kMillisecond + meeting_.nodes * kMillisecond / 16;
-  next_step_ = now() + (round_ || is_quick ? glance : kChairBeat);
+  next_step_ = now() + (round_ && round_->has_backlog() ? 0 : round_ || is_quick ? glance : kChairBeat);
   if (!round_ && last_.ask_again_at != 0)
     next_step_ = std::min(next_step_, std::max(last_.ask_again_at, now() + glance));
   return now() - published_ < kChairBeat * 9 / 10 || publish();

@@ -124,8 +124,9 @@ void Delegate::read_notice(const Venue& venue, const Household& household) {
     shared::store(switchboard_.speaks, meeting.index == heir || meeting.index == notice->chair ? 1 : 0);
   }
   if (session.chair || (household.has_ended && !errand_)) return;
-  // The chair of a large job is silent for as long as it takes to run the checks.
-  const Nanos patience = kSecond + 6 * (meeting.interval() - kLook);
+  // Whoever took over from a chair that is only slow would be as slow.
+  const Nanos patience =
+      notice && notice->is_judging ? 10 * kSecond + 20 * meeting.interval() : 4 * meeting.interval();
   const bool is_free = !notice || notice->is_vacant || notice->chair == meeting.index ||
                        (meeting.hosts_store && !notice->hosts_store) ||
                        session.chair_pulse.has_stopped(notice->beat, time, patience);
@@ -263,6 +264,7 @@ Nanos Delegate::step(const Venue& venue) {
       if (errand_ && session_ && is_alone && household.has_ended) post_bulletin(make_bulletin({}), true);
     } catch (const BoardError&) {
       session_.reset();
+      note_state(venue);
       next_look_ = now() + kMillisecond;
       if (errand_ && !std::exchange(errand_->has_retried, true)) return next_look_;
     }

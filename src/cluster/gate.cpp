@@ -88,7 +88,8 @@ bool Gate::passes(const Venue& venue, uint64_t attempt, const Group& group, cons
   }
   if (!board_ && failed_ != 0 && now() - failed_ < 60 * kSecond) return true;
   try {
-    if (!board_) board_ = connect_to_store(shared::text(venue.host), venue.port, kLongestWait);
+    if (!board_)
+      board_ = connect_to_store(shared::text(venue.host), venue.port, kLongestWait, 2 * kLongestWait);
     const std::string own = encode_call(call);
     const std::string first = board_->swap(key, "", own);
     const bool agrees = first == own || fits(first, call);

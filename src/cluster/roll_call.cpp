@@ -57,12 +57,19 @@ bool RollCall::collect(Meeting& meeting) {
   for (const uint32_t node : awaited_) keys.push_back(meeting.key("answer", node));
   const Nanos looked = now();
   const std::vector<std::string> values = meeting.board->get(keys, kLongestNote);
+  constexpr size_t kMostAtOneLook = 256;
   std::vector<uint32_t> answered;
   std::vector<uint32_t> gone;
   std::vector<uint32_t> silent;
   for (size_t i = 0; i < values.size(); ++i) {
     const Answer answer = decode<Answer>(values[i]).value_or(Answer{});
-    (answer.is_last ? gone : answer.round == round_ ? answered : silent).push_back(awaited_[i]);
+    // The chair must get back to its notice, or the others take it for dead.
+    has_backlog_ = answered.size() + gone.size() >= kMostAtOneLook;
+    (has_backlog_             ? silent
+     : answer.is_last         ? gone
+     : answer.round == round_ ? answered
+                              : silent)
+        .push_back(awaited_[i]);
   }
   fetch(meeting, answered, true, false);
   fetch(meeting, gone, false, false);

@@ -12,6 +12,7 @@ class RollCall {
 
   // Collects the answers that have come. True once no more can be expected.
   bool collect(Meeting& meeting);
+  bool has_backlog() const { return has_backlog_; }
 
   // On this machine's clock. It can be taken only once.
   Job take_job();
@@ -32,6 +33,7 @@ class RollCall {
   Nanos asked_;
   Nanos last_answer_;
   int empty_looks_ = 0;
+  bool has_backlog_ = false;
   std::vector<uint32_t> awaited_;
   std::vector<Heard> heard_;
 };

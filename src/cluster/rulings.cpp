@@ -125,10 +125,10 @@ void follow_rulings(Meeting& meeting, Site& site, Switchboard& switchboard, uint
       continue;
     // The report is saved first, since a rank whose group is stopped raises it.
     if (ruling->chair != meeting.index) take_in(*ruling, meeting, site, switchboard);
-    for (const Finding& saved : load_findings(site.run())) {
-      if (saved.check == check::kMismatch) shared::store(switchboard.has_mismatch, 1);
-      if (saved.severity == Severity::kError) shared::store(switchboard.ruled, now());
-    }
+    shared::store(switchboard.ruled, now());
+    if (!ruling->stopped.empty() &&
+        std::ranges::count(load_findings(site.run()), check::kMismatch, &Finding::check) != 0)
+      shared::store(switchboard.has_mismatch, 1);
     stop_own_groups(site, switchboard, ruling->stopped);
   }
 }

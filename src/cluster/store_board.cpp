@@ -72,6 +72,8 @@ class Connection {
     send(Request(Query::kValidate).number(kValidationNumber));
   }
 
+  void set_patience(Nanos patience) { patience_ = patience; }
+
   void send(const Request& request) {
     // A program may close every descriptor, and open a file of its own under this number.
     if (inode() != inode_) throw BoardError("the program closed the connection");
@@ -171,8 +173,9 @@ std::unique_ptr<Connection> open_connection(const std::string& host, uint16_t po
 class StoreBoard : public Board {
  public:
   // The server that USE_LIBUV=0 chooses hangs up on whoever reads a missing key.
-  StoreBoard(const std::string& host, uint16_t port, Nanos patience)
+  StoreBoard(const std::string& host, uint16_t port, Nanos patience, Nanos first_patience)
       : server_(open_connection(host, port, patience)) {
+    server_->set_patience(first_patience);
     server_->send(Request(Query::kMultiGet).number(uint64_t{1}).key("libguard/none"));
     try {
       server_->text(0);
@@ -181,6 +184,7 @@ class StoreBoard : public Board {
       server_ = open_connection(host, port, patience);
       reads_missing_keys_ = false;
     }
+    server_->set_patience(patience);
   }
 
   std::vector<std::string> get(const std::vector<std::string>& keys, size_t longest) override {
@@ -227,8 +231,9 @@ class StoreBoard : public Board {
 
 }  // namespace
 
-std::unique_ptr<Board> connect_to_store(const std::string& host, uint16_t port, Nanos patience) {
-  return std::make_unique<StoreBoard>(host, port, patience);
+std::unique_ptr<Board> connect_to_store(const std::string& host, uint16_t port, Nanos patience,
+                                        Nanos first_patience) {
+  return std::make_unique<StoreBoard>(host, port, patience, first_patience);
 }
 
 int64_t count_in(std::string_view value) {

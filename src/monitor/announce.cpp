@@ -48,7 +48,7 @@ bool announce(Finding& finding) {
   attach_sources(finding);
   if (!is_news(run, finding)) return false;
   const Switchboard* lost = link_state() == LinkState::kLost ? own_switchboard() : nullptr;
-  if (lost != nullptr && !finding.brief)
+  if (lost != nullptr && !finding.brief && !observe_job().unheard.empty())
     append(finding.lines,
            {{}, {fmt::format("  The other nodes could not be asked: {}.", loss_text(lost->venue))}});
   static std::array<std::atomic<uint64_t>, 16> said{};

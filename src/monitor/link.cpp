@@ -97,7 +97,8 @@ bool has_ranks_elsewhere(const Link& link, const std::vector<const Journal*>& jo
   if (std::ssize(ranks) >= shared::load(own.identity.world_size)) return false;
   // The ranks that are missing may just be slow to start.
   if (link.expects_one_node) return shared::load(own.groups.front().connected) != 0;
-  return shared::load(own.identity.joined) != 0 || is_pressing || now() - link.made > 3 * kSecond;
+  return shared::load(own.identity.joined) != 0 || is_pressing ||
+         now() - link.made > std::min(3 * kSecond, state().options.stall_after / 4);
 }
 
 bool is_vacant(const Link& link, uint64_t holder, const std::vector<const Journal*>& journals) {

@@ -109,6 +109,7 @@ void describe_process() {
               .machine = machine_id(),
               .stall_after = state().options.stall_after};
   identity.started = ticks_to_nanos(identity.start_ticks);
+  own_journal().vitals.may_stop_job = state().options.may_stop_job() ? 1 : 0;
   shared::set_text(identity.host, host_name());
   std::array<char, PATH_MAX> text{};
   if (getcwd(text.data(), text.size()) != nullptr) shared::set_text(identity.directory, text.data());
