@@ -1,6 +1,8 @@
 import pytest
 from gpu import GpuJob
 from harness import Job
+from nodes import Cluster
+
 from slurm import Lab, SlurmJob
 
 
@@ -47,3 +49,18 @@ def slurm_job(lab, new_job):
     lab.ask("scancel", "--quiet", "--user=root")
     made.kill()
     lab.await_idle()
+
+
+@pytest.fixture
+def cluster(new_job):
+    return lambda *layout: Cluster(new_job, layout)
+
+
+@pytest.fixture(params=["gloo", pytest.param("nccl", marks=pytest.mark.gpu)])
+def either_cluster(request, new_job):
+    def make(*layout):
+        made = Cluster(new_job, layout, Job if request.param == "gloo" else GpuJob)
+        made.variables["BACKEND"] = request.param
+        return made
+
+    return make

@@ -1,0 +1,5 @@
+"""torchrun, as a program that the fork server can start."""
+
+from torch.distributed.run import main
+
+main()
