@@ -115,7 +115,7 @@ std::optional<Finding> check_deadlock(const Roster& roster, const std::vector<Wa
   finding.summary =
       fmt::format("{} wait for each other, and none can go on", ranks_text(waiting_ranks(involved)));
   finding.lines = {{}};
-  append(finding.lines, wait_lines(involved, finding.culprits));
+  append(finding.lines, wait_lines(roster, involved, finding.culprits));
   finding.lines.emplace_back();
   finding.lines.push_back({finding.culprits.empty() ? "  No one rank is to blame."
                                                     : fmt::format("  {} not where most ranks are.",

@@ -167,7 +167,11 @@ std::vector<Row> absent_rows(const Mismatch& mismatch) {
                      fmt::format("unreachable ({})", hosts_text(hosts_of(unreachable)))}});
     unobserved -= unreachable.size();
   }
-  if (unobserved != 0) rows.push_back({{counted(unobserved, "rank"), "not observed"}});
+  if (unobserved != 0) {
+    const bool is_among_unreachable =
+        unreachable.size() > mismatch.view->members.size() - mismatch.view->observed.size();
+    rows.push_back({{counted(unobserved, "rank"), is_among_unreachable ? "unreachable" : "not observed"}});
+  }
   return rows;
 }
 

@@ -195,7 +195,7 @@ std::optional<Finding> check_rank_lost(const Roster& roster, const std::vector<W
   append(finding.lines, survivor_lines(roster, lost));
   if (!blocked.empty()) {
     finding.lines.emplace_back();
-    append(finding.lines, wait_lines(blocked, finding.culprits));
+    append(finding.lines, wait_lines(roster, blocked, finding.culprits));
   }
   for (const Wait* wait : blocked) finding.broken_groups.push_back(wait->group_key());
   sort_unique(finding.broken_groups);

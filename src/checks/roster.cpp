@@ -191,7 +191,7 @@ std::vector<std::string> hosts_of(const std::vector<const Process*>& processes) 
   std::set<std::string> seen;
   for (const Process* process : processes) {
     std::string host = shared::text(process->identity.host);
-    if (seen.insert(host).second) hosts.push_back(std::move(host));
+    if (!host.empty() && seen.insert(host).second) hosts.push_back(std::move(host));
   }
   return hosts;
 }

@@ -119,7 +119,7 @@ Finding describe_stall(const Roster& roster, const Chain& chain, Nanos until, co
                   duration_text(until - first.since()),
                   is_cycle ? "for each other" : awaited_phrase(chain, finding.culprits));
   finding.lines = {{}};
-  append(finding.lines, wait_lines(chain.waits, finding.culprits));
+  append(finding.lines, wait_lines(roster, chain.waits, finding.culprits));
   add_waits(finding.evidence, chain.waits, finding.culprits, until);
   const std::vector<Headline> headlines = add_activities(finding, chain, wording);
   const std::vector<int> unobserved = unobserved_but_reachable(chain);

@@ -16,7 +16,8 @@ namespace guard {
 namespace {
 
 std::string ranks_and_hosts(const std::vector<const Process*>& ranks) {
-  return fmt::format("{} ({})", ranks_text(ranks_of(ranks)), hosts_text(hosts_of(ranks)));
+  const std::string hosts = hosts_text(hosts_of(ranks));
+  return ranks_text(ranks_of(ranks)) + (hosts.empty() ? "" : " (" + hosts + ")");
 }
 
 bool saw_connection_close(const Process& process) {

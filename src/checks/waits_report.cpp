@@ -4,6 +4,7 @@
 
 #include "checks/places.h"
 #include "checks/screen.h"
+#include "checks/unreachable.h"
 #include "checks/words.h"
 #include "journal/dtype.h"
 
@@ -27,7 +28,14 @@ std::vector<int> ranks_near(const std::vector<const Wait*>& waits, const std::ve
   return ranks;
 }
 
-Lines wait_rows(const std::vector<const Wait*>& waits, const std::vector<int>& near) {
+// Which global ranks a smaller group lacks is not known.
+std::string awaited_cell(const Roster& roster, const Wait& wait) {
+  if (wait.need.is_met()) return "";
+  const bool is_unreachable = wait.need.ranks().empty() && !unreachable_in(roster, {wait.view}).empty();
+  return is_unreachable ? "for an unreachable rank" : "for " + wait.awaited_text();
+}
+
+Lines wait_rows(const Roster& roster, const std::vector<const Wait*>& waits, const std::vector<int>& near) {
   struct Waiters {
     const Wait* first;
     std::vector<int> ranks;
@@ -48,9 +56,9 @@ Lines wait_rows(const std::vector<const Wait*>& waits, const std::vector<int>& n
   const std::vector<int> others =
       keep_most_telling(sets, near, sets.size() > kMostRows ? kMostRows / 2 : kMostRows);
   std::vector<Row> rows;
+  rows.reserve(sets.size());
   for (const Waiters& set : sets) {
-    const std::string awaited = set.first->awaited_text();
-    rows.push_back({{ranks_do(set.ranks, "waits", "wait"), awaited.empty() ? "" : "for " + awaited,
+    rows.push_back({{ranks_do(set.ranks, "waits", "wait"), awaited_cell(roster, *set.first),
                      "in " + set.first->text()}});
   }
   Lines lines = table(rows);
@@ -63,7 +71,8 @@ Lines wait_rows(const std::vector<const Wait*>& waits, const std::vector<int>& n
 
 }  // namespace
 
-Lines wait_lines(const std::vector<const Wait*>& waits, const std::vector<int>& culprits) {
+Lines wait_lines(const Roster& roster, const std::vector<const Wait*>& waits,
+                 const std::vector<int>& culprits) {
   Places waiting;
   Places calling;
   for (const Wait* wait : waits) {
@@ -78,7 +87,7 @@ Lines wait_lines(const std::vector<const Wait*>& waits, const std::vector<int>& 
     waiting.add(*wait->process, std::move(stack));
   }
   const std::vector<int> near = ranks_near(waits, culprits);
-  Lines lines = wait_rows(waits, near);
+  Lines lines = wait_rows(roster, waits, near);
   append(lines, places_lines(waiting.take(), near, " at "));
   append(lines,
          as_detail(places_lines(calling.take(), near, " made that call earlier, at "), Detail::kHelpful));

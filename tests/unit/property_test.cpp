@@ -2,9 +2,20 @@
 #include <gmock/gmock.h>
 
 #include "schedule.h"
+#include "spread_job.h"
 
 namespace guard::testing {
 namespace {
+
+// As the node that gathers a job of many sees it, with each clock off by as much as it may be.
+Job from_afar(const MadeJob& made) {
+  Job job = spread(made.snapshot(), 1, 250 * kMillisecond);
+  for (Process& process : job.processes) {
+    prune(process);
+    shift_clock(process, process.rank() % 2 == 0 ? process.clock_error : -process.clock_error);
+  }
+  return job;
+}
 
 class Property : public ::testing::TestWithParam<int> {
  protected:
@@ -13,6 +24,12 @@ class Property : public ::testing::TestWithParam<int> {
     simulator.job().pass(after);
     const std::vector<Finding> findings = simulator.job().findings();
     EXPECT_EQ(findings.size(), 1U);
+    // Pruning may hide a fault, as it does the calls of a mismatch. It must not shift the blame.
+    for (const Finding& distant : run_checks(from_afar(simulator.job()))) {
+      if (findings.empty() || findings.front().check == check::kMismatch) break;
+      EXPECT_EQ(distant.check, findings.front().check);
+      EXPECT_EQ(distant.culprits, findings.front().culprits);
+    }
     return findings.empty() ? Finding{} : findings.front();
   }
 
@@ -32,6 +49,7 @@ TEST_P(Property, CorrectScheduleIsSilentWhereverItPauses) {
     simulator.job().pass(3 * kSecond);
     const std::vector<Finding> findings = simulator.job().findings();
     ASSERT_TRUE(findings.empty()) << findings.front().summary;
+    ASSERT_TRUE(run_checks(from_afar(simulator.job())).empty());
   }
   for (const Process& process : simulator.job().snapshot().processes) {
     EXPECT_EQ(std::ranges::count(process.calls, CallState::kFinished, &Call::state),

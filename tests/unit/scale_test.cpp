@@ -244,6 +244,7 @@ TEST_P(AtScale, ANodeIsUnreachable) {
   make_unreachable(job_.job(), 8, 15);
   EXPECT_THAT(verdict(check::kStall).culprits, IsEmpty());
   EXPECT_THAT(text_, HasSubstr("ranks 8-15 (node1) are unreachable"));
+  EXPECT_THAT(text_, ::testing::Not(HasSubstr("not observed")));
 }
 
 INSTANTIATE_TEST_SUITE_P(Backends, AtScale, ::testing::Values(Backend::kGloo, Backend::kNccl),

@@ -5,6 +5,7 @@
 
 #include "journal/writer.h"
 #include "schedule.h"
+#include "spread_job.h"
 
 namespace guard::testing {
 namespace {
@@ -205,6 +206,9 @@ TEST(StreamOrder, ADeadlockIsFoundExactlyInTheJobsThatNeverEnd) {
       if (pick(random, 0, 3) != 0) continue;
       model.job().pass(3 * kSecond);
       was_called_stuck = was_called_stuck || std::ranges::count(checks_of(model.job()), "deadlock") != 0;
+      Job pruned = model.job().snapshot();
+      for (Process& process : pruned.processes) prune(process);
+      was_called_stuck = was_called_stuck || !run_checks(pruned).empty();
     }
     model.job().pass(3 * kSecond);
     if (model.is_finished()) {
