@@ -1,5 +1,6 @@
 """A fault on one node is reported once for the whole job."""
 
+import os
 import re
 import signal
 import time
@@ -115,6 +116,13 @@ def test_a_rank_that_dies_before_joining(cluster):
     job.assert_verdict("rank-lost", [1], "before it called init_process_group, raised FileNotFoundError", absent=[1])
 
 
+def test_a_rank_that_never_joins(cluster):
+    job = cluster([0], [1]).play("works", by_node=[{}, {"JOINS_WHEN_TOLD": 1}], GUARD_STALL=3)
+    job.until(lambda: all(map(spoken, job.nodes)))
+    job.assert_verdict("stall", [1], "in init_process_group", line_of("scenario.py", "waits to be told"))
+    job.tell().wait().assert_unharmed()
+
+
 def test_a_bad_label_is_the_cause_and_not_the_lost_rank(cluster):
     job = cluster([0], [1]).play("has_a_bad_label").wait()
     job.assert_verdict("bad-index", [1], "7", line_of(PROGRAM, "bad label"), speaker=None)
@@ -128,6 +136,16 @@ def test_a_stall_that_clears(either_cluster):
     job.assert_verdict("stall", [1], "rank 0 waits for rank 1", *shows)
     job.tell().wait().assert_unharmed()
     assert job.nodes[0].stderr.count("the stall cleared") == 1, job.output
+
+
+def test_sigterm_while_stuck_says_where_each_rank_was(cluster):
+    job = cluster([0], [1]).play("is_slow").wait_for("READY 0").wait_for("READY 1")
+    time.sleep(7)  # A wait of under 5 s does not count as stuck.
+    for process in job.processes.values():
+        os.kill(process.pid, signal.SIGTERM)
+    assert job.wait().statuses == [-signal.SIGTERM] * 2
+    shows = [line_of(PROGRAM, "waits for the slow one"), line_of("scenario.py", "waits to be told")]
+    job.assert_verdict("stall", [1], "SIGTERM", *shows)
 
 
 @pytest.mark.parametrize("layout", [[[0], [1]], [[0, 1], [2, 3]]], ids=["2x1", "2x2"])
