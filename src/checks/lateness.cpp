@@ -1,6 +1,7 @@
 #include "checks/lateness.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 
 #include "journal/dtype.h"

@@ -87,7 +87,7 @@ class TestOpenMpi:
         launch.run(MPIRUN[0], "--tune", "tuning", *first, ":", *second).assert_carried("mine")
 
     def test_in_a_script_with_its_own_x(self, launch):
-        launch.write("job.sh", f"{' '.join(MPIRUN)} -x OWN {SHOW}")
+        launch.write("job.sh", f"{' '.join(MPIRUN)} -x OWN {SHOW} --fine-tune all")
         launch.run("sh", "job.sh").assert_carried("mine")
 
     @pytest.mark.parametrize("where", ["environment", "file"])

@@ -6,6 +6,7 @@
 
 #include <csignal>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "journal/shared.h"
 #include "made_job.h"
@@ -219,6 +220,8 @@ TEST(Status, FoldsTheGroupsOfALargeJob) {
 TEST(Status, OfRanksAtManyPlacesFitsOneScreenAndKeepsTheException) {
   const std::string text = status_text(large_stuck_job(2048, 300), false);
   EXPECT_LE(std::ranges::count(text, '\n'), 40);
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) EXPECT_LE(line.size(), 120) << line;
   EXPECT_THAT(text, HasSubstr("rank 77 (node9, pid 4001) is running"));
   EXPECT_THAT(text, HasSubstr("are at other places"));
 }

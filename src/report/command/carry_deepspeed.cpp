@@ -66,8 +66,9 @@ bool replace_deepspeed_file() {
   const std::string own_preload = last_preload_in(lines);
   for (const std::string& name : names_for_pdsh(true)) {
     const std::string value = environment_value(name);
-    lines += fmt::format("{}={}\n", name,
-                         name == "LD_PRELOAD" ? preload_with_library(own_preload + ":" + value) : value);
+    lines += fmt::format(
+        "{}={}\n", name,
+        name == "LD_PRELOAD" ? preload_with_library(fmt::format("{}:{}", own_preload, value)) : value);
   }
   const int descriptor = memfd_create("deepspeed_env", 0);
   std::error_code error;

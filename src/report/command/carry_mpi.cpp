@@ -120,7 +120,7 @@ void add_x_arguments(Words& command) {
 }
 
 bool chooses_variables_itself(std::string_view text) {
-  return std::ranges::any_of(std::array{kEnvList, "-tune ", "mca_base_envar_file_prefix"},
+  return std::ranges::any_of(std::array{kEnvList, " -tune ", " --tune ", "mca_base_envar_file_prefix"},
                              [&](const char* word) { return text.find(word) != std::string::npos; });
 }
 
