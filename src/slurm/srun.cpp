@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstring>
 #include <filesystem>
 
@@ -107,19 +106,18 @@ int srun_under_guard(const Words& arguments, const std::string& library) {
   std::vector<Component> components = parse_srun_arguments(arguments, srun_needs_value);
   if (components.back().command.empty() || components.front().has("--test-only", "--te"))
     return become_srun(plain);
-  const auto broadcasts = [](const Component& component) { return component.has("--bcast"); };
-  if (std::ranges::any_of(components, broadcasts) || !variable_text("SLURM_BCAST").empty()) {
-    print_warning(
-        "--bcast needs the command as it is, so this step gets only LD_PRELOAD, and no evidence is "
-        "collected; "
-        "copy the program with sbcast instead");
-    setenv("LD_PRELOAD", preload_list(library, variable_text("LD_PRELOAD")).c_str(), 1);
-    return become_srun(plain);
-  }
 
   const std::string job = enclosing_job(components.front());
   const TaskOrders orders = make_orders(library, !job.empty());
-  wrap_components(components, orders);
+  try {
+    wrap_components(components, orders);
+  } catch (const std::runtime_error& error) {
+    print_warning(
+        fmt::format("{}, so this step gets only LD_PRELOAD, and no evidence is collected", error.what()));
+    if (!orders.evidence.empty()) close_step_folder(orders.evidence);
+    setenv("LD_PRELOAD", preload_list(library, variable_text("LD_PRELOAD")).c_str(), 1);
+    return become_srun(plain);
+  }
   Child srun([&] { _exit(become_srun(srun_command(components))); });
   StepOutcome outcome = watch_step(srun, orders.evidence);
   if (!orders.evidence.empty()) conclude(job, orders, outcome);

@@ -32,8 +32,12 @@ void keep_step_name(Component& component, TaskOrders& orders) {
 void wrap_multi_prog(std::string& path, const Words& prefix) {
   const auto configuration = read_file(path);
   if (!configuration) return;  // srun says what is wrong with it
+  constexpr size_t kLongestForSrun = 60000;
+  const std::string wrapped = prefix_programs(*configuration, prefix);
+  if (wrapped.size() > kLongestForSrun)
+    throw std::runtime_error(fmt::format("{} has too many lines for guard-srun to add to each", path));
   const int descriptor = memfd_create("multi-prog", 0);
-  if (descriptor < 0 || !write_all(descriptor, prefix_programs(*configuration, prefix)))
+  if (descriptor < 0 || !write_all(descriptor, wrapped))
     throw std::runtime_error(fmt::format("cannot copy {}: {}", path, strerror(errno)));
   path = fmt::format("/proc/self/fd/{}", descriptor);
 }
@@ -42,6 +46,8 @@ void wrap_multi_prog(std::string& path, const Words& prefix) {
 
 void wrap_components(std::vector<Component>& components, const TaskOrders& given) {
   for (Component& component : components) {
+    if (component.has("--bcast") || !variable_text("SLURM_BCAST").empty())
+      throw std::runtime_error("--bcast must see the command itself (sbcast need not)");
     TaskOrders orders = given;
     std::string program = own_program();
     const bool in_pyxis = uses_pyxis(component);

@@ -6,6 +6,7 @@
 
 namespace guard {
 
+// Throws, naming the cause, for a step that cannot be run so.
 void wrap_components(std::vector<Component>& components, const TaskOrders& orders);
 
 }  // namespace guard

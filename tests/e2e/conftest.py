@@ -3,7 +3,7 @@ from gpu import GpuJob
 from harness import Job
 from nodes import Cluster
 
-from slurm import Lab, SlurmJob
+from slurm_lab import Lab, SlurmJob
 
 
 @pytest.fixture

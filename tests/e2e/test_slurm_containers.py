@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from gpu import STANDIN_LIB, needs_standins
 from harness import LIBRARY, PROGRAMS
-from slurm import APPTAINER, RAW, hosts_of
+from slurm_lab import APPTAINER, RAW, hosts_of
 
 pytestmark = [pytest.mark.gpu, needs_standins]
 

@@ -109,6 +109,16 @@ def test_a_signal_arrives_once(slurm_job, send):
     assert slurm_job.stderr.count("USR1") == 1
 
 
+def test_one_ctrl_c_is_one_for_srun(slurm_job):
+    """srun answers the first with a status line, and ends the step on a second within a second."""
+    slurm_job.write("inner", "#!/bin/sh\nexec guard-srun sh -c 'touch ready; until [ -e go ]; do sleep 0.1; done'\n")
+    feed = "until [ -e ready ]; do sleep 0.1; done; printf '\\3'; until [ -e over ]; do sleep 0.1; done"
+    slurm_job.shell(f"({feed}) | (script -qefc 'exec ./inner' /dev/null; status=$?; touch over; exit $status)")
+    slurm_job.wait_for("one more within 1 sec")
+    slurm_job.run("sleep 2; touch go")
+    assert slurm_job.wait().statuses == [0] and slurm_job.stdout.count("one more within 1 sec") == 1
+
+
 def test_orphans_are_ended_but_not_before_the_nodes_other_tasks(slurm_job):
     server = "trap '' TERM; until [ -e asked ]; do sleep 0.1; done; touch answered; exec sleep 600"
     client = "sleep 5; touch asked; until [ -e answered ]; do sleep 0.1; done"
@@ -149,6 +159,12 @@ def test_bcast_still_copies_the_program(slurm_job):
     slurm_job.write("program", "#!/bin/sh\necho $0 $LD_PRELOAD\n")
     result = slurm_job.run("guard-srun -N2 --bcast=/tmp/copied ./program")
     assert result.stdout == f"/tmp/copied {LIBRARY.resolve()}\n" * 2 and "no evidence is collected" in result.stderr
+
+
+def test_a_long_multi_prog_file_still_runs(slurm_job):
+    slurm_job.write("programs.conf", "".join(f"{task} printenv LD_PRELOAD\n" for task in range(150)))
+    result = slurm_job.run("guard-srun -N2 -n150 --overcommit --multi-prog programs.conf")
+    assert result.stdout == f"{LIBRARY.resolve()}\n" * 150 and "programs.conf has too many lines" in result.stderr
 
 
 def test_the_script_finds_guard_or_says_that_it_cannot(slurm_job):

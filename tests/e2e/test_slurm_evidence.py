@@ -6,7 +6,7 @@ import stat
 import pytest
 from gpu import needs_standins
 from harness import LIBRARY, line_of
-from slurm import RAW, await_true, hosts_of
+from slurm_lab import RAW, await_true, hosts_of
 
 pytestmark = [pytest.mark.gpu, needs_standins]
 
@@ -80,17 +80,23 @@ def test_a_failed_task_alone_ends_nothing(job, task):
 
 
 @pytest.mark.parametrize(
-    "end",
-    ["scancel {id}", "scancel {id}.0", "scontrol update job={id} EndTime=now+1"],
-    ids=["job_cancelled", "step_killed", "time_limit"],
+    ("launch", "end"),
+    [
+        ("guard-srun", "scancel {id}"),
+        ("exec guard-srun", "scancel {id}"),
+        ("guard-srun", "scancel {id}.0"),
+        ("trap : TERM; guard-srun", "scontrol update job={id} EndTime=now+1"),
+    ],
+    ids=["job_cancelled", "job_cancelled_after_exec", "step_killed", "time_limit"],
 )
-def test_a_job_that_is_ended_while_stuck_says_where_each_rank_was(job, end):
-    identity = job.submit(f"trap : TERM; guard-srun {RAW} stuck", "-N2 --time=10")
+def test_a_job_that_is_ended_while_stuck_says_where_each_rank_was(job, launch, end):
+    identity = job.submit(f"{launch} {RAW} stuck", "-N2 --time=10")
     job.await_files("issued-4-0")
     # Not `guard status`, which would itself collect the evidence.
     await_true(lambda: list(job.evidence.glob("*/run-*/n1.node")), lambda: job.stderr)
     assert job.run(end.format(id=identity)).returncode == 0
     job.lab.await_idle()
+    await_true(lambda: not job.pids(), lambda: job.stderr)
     job.lab.wipe_nodes()
     for text in (job.verdict[0], job.run(f"guard report {identity}").stdout):
         assert "was ended from outside" in text and "2 ranks on 2 nodes" in text and WAIT in text

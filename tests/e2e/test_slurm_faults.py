@@ -5,7 +5,7 @@ import re
 import pytest
 from gpu import needs_standins
 from harness import PROGRAMS, ROOT, line_of
-from slurm import hosts_of
+from slurm_lab import hosts_of
 
 PROGRAM = PROGRAMS / "slurm_faults.py"
 NCCL = pytest.param("nccl", marks=[pytest.mark.gpu, needs_standins])
@@ -72,6 +72,14 @@ def test_accelerate_launch(slurm_job):
     launcher = "python -m accelerate.commands.launch --multi_gpu --num_machines=2 --num_processes=2"
     launcher += " --machine_rank=$SLURM_NODEID --main_process_ip=n1 --main_process_port=$MASTER_PORT"
     check_outcome(slurm_job, *finish(slurm_job, f"guard-srun bash -c '{launcher} {PROGRAM} gloo gather'"), "gather")
+
+
+def test_a_fault_in_one_of_several_independent_tasks_spares_the_rest(slurm_job):
+    broken = f"exec python {ROOT / 'examples' / 'bad_label.py'} 2>&1"
+    patient = "until grep -q IndexError stdout; do sleep 0.2; done; sleep 12; echo survived"
+    slurm_job.shell(f"guard-srun -N2 sh -c 'if [ $SLURM_PROCID = 0 ]; then {broken}; else {patient}; fi'").wait()
+    assert slurm_job.statuses == [1] and "survived" in slurm_job.stdout
+    assert slurm_job.verdict[0].startswith("error[bad-index]: label 5")
 
 
 def test_the_manuals_script_runs(slurm_job):
