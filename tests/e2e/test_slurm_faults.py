@@ -74,6 +74,12 @@ def test_accelerate_launch(slurm_job):
     check_outcome(slurm_job, *finish(slurm_job, f"guard-srun bash -c '{launcher} {PROGRAM} gloo gather'"), "gather")
 
 
+def test_a_bad_label_ends_a_peer_that_waits_for_nothing(slurm_job):
+    identity, status = finish(slurm_job, f"guard-srun python {PROGRAM} gloo label_beside_sleeper")
+    check_outcome(slurm_job, identity, status, "label")
+    assert status == 1 and f"libguard: ending step {identity}.0" in slurm_job.stderr
+
+
 def test_a_fault_in_one_of_several_independent_tasks_spares_the_rest(slurm_job):
     broken = f"exec python {ROOT / 'examples' / 'bad_label.py'} 2>&1"
     patient = "until grep -q IndexError stdout; do sleep 0.2; done; sleep 12; echo survived"

@@ -21,7 +21,9 @@ for step in range(3):
     now = fault if step == 2 and rank == size - 1 else ""
     if now == "killed":
         os.kill(os.getpid(), signal.SIGKILL)
-    labels = torch.tensor([1, 7 if now == "label" else 2]).to(device)
+    if fault == "label_beside_sleeper" and step == 2 and rank == 0:
+        signal.pause()
+    labels = torch.tensor([1, 7 if now.startswith("label") else 2]).to(device)
     torch.nn.functional.cross_entropy(torch.ones(2, 5).to(device), labels).item()  # label
     logits = torch.ones(2, 3 if now == "gather" else 4).to(device)
     everyone = [torch.empty_like(logits) for _ in range(size)]
