@@ -2,7 +2,6 @@ import pytest
 from gpu import GpuJob
 from harness import Job
 from nodes import Cluster
-
 from slurm_lab import Lab, SlurmJob
 
 
