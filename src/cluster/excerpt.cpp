@@ -66,18 +66,11 @@ void abridge_calls(Process& process, const Focus& focus, size_t most) {
   std::fill(kept.end() - static_cast<ptrdiff_t>(most), kept.end(), true);
   keep_witnesses(process, kept);
   std::vector<Call> chosen;
-  bool is_past_focus = false;
   for (size_t i = 0; i < calls.size(); ++i) {
     const Call& call = calls[i];
     const bool in_focus =
         call.number >= focus.first && call.number < focus.end && channel_in(process, call) == focus.channel;
-    is_past_focus = is_past_focus || in_focus;
-    if (kept[i] || in_focus) {
-      chosen.push_back(call);
-    } else if (is_past_focus && call.stack < process.nodes.size() && process.nodes[call.stack].count != 0) {
-      // A report tells how often a line had been reached at the mismatch, by taking off the calls since.
-      --process.nodes[call.stack].count;
-    }
+    if (kept[i] || in_focus) chosen.push_back(call);
   }
   calls = std::move(chosen);
   process.has_all_calls = false;

@@ -19,18 +19,13 @@ Focus focus_on(const Mismatch& mismatch) {
   return {channel_of(*first.call, first.rank), first.call->number, first.call->number + 1};
 }
 
-// The call, or the calls that a rank has made since, were left out of a bulletin.
+// Some ranks made the call, and left it out of their bulletins.
 bool lacks_calls(const Mismatch& mismatch) {
   const Call& call = *mismatch.entrants.front().call;
   const size_t have_made = std::ranges::count_if(mismatch.view->members, [&](const Member& member) {
     return member.process != nullptr && member.group->issued > call.number;
   });
-  if (!is_transfer(call.op) && call.series == 0 && have_made > mismatch.entrants.size()) return true;
-  return std::ranges::any_of(mismatch.entrants, [](const Entrant& entrant) {
-    const std::vector<Call>& calls = entrant.process->calls;
-    const auto later = static_cast<uint64_t>(&calls.back() - entrant.call);
-    return later < calls.back().serial - entrant.call->serial;
-  });
+  return !is_transfer(call.op) && call.series == 0 && have_made > mismatch.entrants.size();
 }
 
 bool awaits_entrants(const Mismatch& mismatch) {

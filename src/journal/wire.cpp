@@ -54,10 +54,10 @@ void Packer::put_record(const void* record, size_t bytes) {
   put(0);
 }
 
-std::string Packer::finish() {
-  const uint32_t checksum = checksum_of(bytes_);
-  bytes_.append(reinterpret_cast<const char*>(&checksum), sizeof checksum);
-  return std::move(bytes_);
+std::string with_checksum(std::string message) {
+  const uint32_t checksum = checksum_of(message);
+  message.append(reinterpret_cast<const char*>(&checksum), sizeof checksum);
+  return message;
 }
 
 Unpacker::Unpacker(std::string_view bytes, char kind, size_t room) : room_(room) {

@@ -20,6 +20,8 @@ constexpr uint8_t kWireVersion = 1;
 // PyTorch's store closes a connection that sends it more than 8 MiB at once.
 constexpr size_t kLongestMessage = size_t{7} << 20;
 
+std::string with_checksum(std::string message);
+
 // A record is sent as its differences from the one before it of the same size.
 class RecordHistory {
  protected:
@@ -54,7 +56,7 @@ class Packer : RecordHistory {
     if (item) visit(*item);
   }
 
-  std::string finish();
+  std::string finish() { return with_checksum(std::move(bytes_)); }
 
  private:
   void put(uint64_t value);
