@@ -60,7 +60,8 @@ def host_store() -> TCPStore:
 def simulate(ranks: int, trouble: str, *options: str) -> dict[str, Any]:
     store = host_store()
     with tempfile.TemporaryDirectory() as directory:
-        command = [str(BUILD / "many_nodes"), f"--port={store.port}", f"--directory={directory}"]
+        # Real nodes do not take the store's cores from it.
+        command = ["nice", "-n", "19", str(BUILD / "many_nodes"), f"--port={store.port}", f"--directory={directory}"]
         command += [f"--ranks={ranks}", f"--trouble={trouble}", *options]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as nodes:
             assert nodes.stdout is not None

@@ -25,6 +25,8 @@ Household::Household(const std::vector<Resident>& residents) {
     for (const Group& group : resident.journal->groups) {
       if (shared::load(group.serial) == 0) break;
       is_in_world = is_in_world || (shared::load(group.destroyed) == 0 && !resident.has_ended());
+      if (const Nanos at = shared::load(group.connected); at != 0 && shared::load(group.destroyed) == 0)
+        connected = connected == 0 ? at : std::min(connected, at);
       if (shared::load(group.size) != world_size) continue;
       if (world_key == 0) world_key = shared::load(group.key);
       // One process may drive several GPUs, each as a rank.
@@ -45,6 +47,9 @@ Applicant Approach::applicant(const Household& household, bool may_start_anew) {
 std::optional<Meeting> Approach::try_store(const Venue& venue, const Household& household, bool may_linger) {
   Enrolment& enrolment = switchboard_.enrolment;
   const bool is_new_world = enrolment.world < venue.world;
+  // Until all ranks have met, a node that comes late may still find that the others took up an old attempt.
+  const bool is_forming = household.connected != 0 ? now() - household.connected < 2 * kSecond
+                                                   : household.is_in_world || household.world_key == 0;
   tried_ = now();
   if (std::exchange(world_, venue.world) != venue.world || tried_ - connected_ > 120 * kSecond)
     connections_ = 0;
@@ -54,15 +59,18 @@ std::optional<Meeting> Approach::try_store(const Venue& venue, const Household& 
     return std::nullopt;
   // The server looks up the name of each client that connects, and serves nobody meanwhile. While a large job
   // starts it is slow, and to hang up and try again would slow it further.
-  const Nanos patience = 2 * kSecond + 2 * kMillisecond * household.world_size;
+  may_linger = may_linger && !household.has_ended;
+  const Nanos patience = 2 * kSecond + (household.has_ended ? 0 : 2 * kMillisecond * household.world_size);
   try {
     auto board =
         connect_to_store(shared::text(venue.host), venue.port, patience, (may_linger ? 10 : 1) * patience);
     ++connections_;
     connected_ = now();
-    auto meeting =
-        enrol(std::move(board), venue, applicant(household, enrolment.has_met_others == 0 || is_new_world));
+    auto meeting = enrol(std::move(board), venue,
+                         applicant(household, enrolment.has_met_others == 0 || is_new_world ||
+                                                  (is_forming && !household.has_ended)));
     if (!meeting) return std::nullopt;
+    if (enrolment.attempt != meeting->attempt) enrolment.ranks_counted = 0;
     shared::store(enrolment.attempt, meeting->attempt);
     if (household.has_joined && is_new_world) shared::store(enrolment.world, venue.world);
     meeting->hosts_store = household.lowest_rank == 0;

@@ -16,6 +16,7 @@ struct Household {
   bool has_joined = false;
   bool has_ended = true;
   bool is_in_world = false;  // some rank has a group that it has not destroyed
+  Nanos connected = 0;       // when the first such group was, or zero
   uint64_t world_key = 0;    // of the first group that every rank is in
   Nanos started = INT64_MAX;
 

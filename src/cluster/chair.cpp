@@ -20,6 +20,8 @@ Chair::Chair(Meeting& meeting, Site& site, Notice notice, std::string written, s
       written_(std::move(written)),
       shared_directory_(std::move(shared_directory)) {
   notice_.chair = meeting.index;
+  // A node that fails to take the chair again and again must not spin.
+  next_step_ = now() + 10 * kMillisecond;
   notice_.is_vacant = notice_.is_asking = notice_.is_judging = false;
 }
 
@@ -85,10 +87,11 @@ void Chair::listen(Nanos time) {
   } else if (dispute_ && (is_rested || is_urgent)) {
     constexpr uint64_t kMostFromEveryone = 64;
     Dispute question = *std::exchange(dispute_, std::nullopt);
-    excuse(question.focus);
-    if (question.nodes.empty())
+    if (question.nodes.empty()) {
+      excuse(question.focus);
       question.focus.first = std::max(question.focus.first,
                                       question.focus.end - std::min(question.focus.end, kMostFromEveryone));
+    }
     begin_round(std::move(question));
   } else if (is_urgent || is_rung || is_due) {
     begin_round({});
@@ -103,6 +106,7 @@ void Chair::keep_evidence(const RollCall& round, bool has_news) {
 void Chair::end_round() {
   RollCall round = *std::exchange(round_, std::nullopt);
   const bool is_of_everyone = notice_.question.nodes.empty();
+  if (!is_of_everyone && round.has_heard_all()) excuse(notice_.question.focus);
   Job job = round.take_job();
   const bool is_ending =
       std::ranges::any_of(job.processes,

@@ -49,6 +49,11 @@ void Delegate::post_bulletin(const Bulletin& bulletin, bool is_last) {
 
 // So that a report can name the ranks of a node that never answers.
 void Delegate::introduce_ranks(const Household& household) {
+  uint32_t& counted = switchboard_.enrolment.ranks_counted;
+  if (const Meeting& meeting = session_->meeting;
+      household.has_joined && !meeting.is_on_disk && counted < household.ranks)
+    meeting.board->add(meeting.key("ranks"),
+                       static_cast<int64_t>(household.ranks - std::exchange(counted, household.ranks)));
   const bool has_come_back = shared::load(switchboard_.has_signed_off) != 0 && !household.has_ended;
   if (household.has_ended || (session_->ranks_introduced == household.ranks && !has_come_back)) return;
   session_->ranks_introduced = household.ranks;
@@ -101,12 +106,15 @@ void Delegate::read_notice(const Venue& venue, const Household& household) {
   Session& session = *session_;
   Meeting& meeting = session.meeting;
   const Nanos last_read = std::exchange(session.read_at, now());
-  const std::vector<std::string> values =
-      meeting.board->get({meeting.key("nodes"), meeting.key("notice")}, kLongestNote);
+  const std::vector<std::string> values = meeting.board->get(
+      {meeting.key("nodes"), meeting.key("notice"), meeting.key("ranks")}, kLongestMessage);
   const Nanos time = now();
   const int64_t nodes = count_in(values[0]);
-  if (nodes <= meeting.index || nodes > kMostNodes) throw BoardError("this start of the job is over");
+  // A set-up script may have had a number before its rank.
+  if (nodes <= meeting.index || nodes > std::min<int64_t>(int64_t{4} * household.world_size + 16, kMostNodes))
+    throw BoardError("this start of the job is over");
   meeting.nodes = nodes;
+  shared::store(switchboard_.is_all_guarded, count_in(values[2]) >= household.world_size ? 1 : 0);
   if (nodes > 1) switchboard_.enrolment.has_met_others = 1;
 
   const std::optional<Notice> notice = decode<Notice>(values[1]);
@@ -121,7 +129,8 @@ void Delegate::read_notice(const Venue& venue, const Household& household) {
   if (notice) {
     follow(*notice, household);
     const uint32_t heir = notice->chair == 0 ? 1 : 0;
-    shared::store(switchboard_.speaks, meeting.index == heir || meeting.index == notice->chair ? 1 : 0);
+    if (nodes > 1)
+      shared::store(switchboard_.speaks, meeting.index == heir || meeting.index == notice->chair ? 1 : 0);
   }
   if (session.chair || (household.has_ended && !errand_)) return;
   // Whoever took over from a chair that is only slow would be as slow.
@@ -246,7 +255,8 @@ Nanos Delegate::step(const Venue& venue) {
     residents_ = site_.residents();
     const bool is_racing = ledger_.scan(residents_, now()) > Journal::kCalls / 16;
     const Unease::Reading reading = unease_.read(residents_, now(), session_ && session_->notice.is_uneasy,
-                                                 !session_ || session_->meeting.nodes <= 8);
+                                                 !session_ || session_->meeting.nodes <= 8,
+                                                 session_ ? session_->meeting.clock.error() : 0);
     reading_ = {reading.is_uneasy, reading.has_news || reading_.has_news,
                 reading.is_urgent || reading_.is_urgent};
     next_look_ = now() + (is_racing || is_quick() ? kLook / 8 : kLook);
@@ -263,6 +273,8 @@ Nanos Delegate::step(const Venue& venue) {
       const bool is_alone = !session_ || (session_->meeting.nodes == 1 && now() - joined_at_ > kSecond);
       if (errand_ && session_ && is_alone && household.has_ended) post_bulletin(make_bulletin({}), true);
     } catch (const BoardError&) {
+      if (session_ && !session_->meeting.is_on_disk)
+        shared::store(switchboard_.world_lost, switchboard_.enrolment.world);
       session_.reset();
       note_state(venue);
       next_look_ = now() + kMillisecond;

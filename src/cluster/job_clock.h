@@ -19,6 +19,8 @@ class JobClock {
   // From this machine's clock to the job's.
   Nanos offset() const { return offset_; }
   Nanos error() const { return error_; }
+  // The wall clock does not fit, and the one notice that says so may be long out of date.
+  bool is_guess() const { return least_ && !most_ && offset_ == *least_; }
 
   void set(Nanos offset, Nanos error) {
     offset_ = offset;

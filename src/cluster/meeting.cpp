@@ -19,7 +19,7 @@ void clear_attempt(Board& board, uint64_t job, uint64_t attempt) {
   const Meeting old{.prefix = attempt_prefix(job, attempt)};
   const int64_t nodes =
       std::min<int64_t>(count_in(board.get({old.key("nodes")}, kLongestNote).front()), kMostNodes);
-  for (const char* name : {"nodes", "notice", "bell", "will"}) board.remove(old.key(name));
+  for (const char* name : {"nodes", "ranks", "notice", "bell", "will"}) board.remove(old.key(name));
   for (uint64_t slot = 0; slot < Ruling::kKept; ++slot) board.remove(old.key("ruling", slot));
   for (int64_t node = 0; node < nodes; ++node) {
     for (const char* name : {"digest", "bulletin", "answer"}) board.remove(old.key(name, node));
@@ -71,7 +71,9 @@ std::optional<Meeting> enrol(std::unique_ptr<Board> board, const Venue& venue, c
     if (!attempt) return std::nullopt;
 
     Meeting meeting{.attempt = attempt->id, .prefix = attempt_prefix(venue.job, attempt->id)};
-    const int64_t index = seat ? seat->index : board->add(meeting.key("nodes"), 1) - 1;
+    // Another's number would make this node seem to have been there for all that was said to that one.
+    const int64_t index =
+        seat && seat->node == applicant.node ? seat->index : board->add(meeting.key("nodes"), 1) - 1;
     if (index < 0 || index >= kMostNodes) return std::nullopt;
     meeting.index = index;
     meeting.nodes = index + 1;

@@ -42,7 +42,7 @@ struct Meeting {
 
   // An earlier start may have left words under these keys, if no node could tell that it was over.
   bool is_of_this_start(uint32_t nodes_known, Nanos job_time) const {
-    return nodes_known > index || job_time >= started + clock.offset();
+    return nodes_known > index || (!clock.is_guess() && job_time >= started + clock.offset());
   }
 };
 

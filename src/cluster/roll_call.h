@@ -17,6 +17,7 @@ class RollCall {
   // On this machine's clock. It can be taken only once.
   Job take_job();
   bool has_heard_of(uint64_t node) const;
+  bool has_heard_all() const { return awaited_.empty(); }
   // Keeps the other nodes' bulletins in this node's run.
   void save(const std::string& run, uint64_t own_node) const;
 

@@ -33,6 +33,7 @@ struct Enrolment {
   uint64_t attempt;  // in the store; zero if it has never reached that
   uint64_t world;    // as the venue had it then
   int32_t seat;
+  uint32_t ranks_counted;  // on the board, in that attempt
   uint8_t has_seat;
   uint8_t has_met_others;
 };
@@ -51,6 +52,7 @@ struct Switchboard {
   Nanos served;
   Nanos unserved;  // the same for requests that no other node could hear
 
+  uint64_t world_lost;  // the latest whose store has gone
   Nanos inspection_wanted;
   Nanos clock_offset;  // from this machine's clock to the job's
   Nanos clock_error;
@@ -59,7 +61,8 @@ struct Switchboard {
   uint32_t speaks;          // it prints whole reports if the nodes lose touch
   uint32_t has_signed_off;  // its last bulletin is out
   uint32_t has_warned;
-  uint32_t has_mismatch;  // the job has been proved to have one
+  uint32_t is_all_guarded;  // every rank of the job is on a node that has enrolled
+  uint32_t has_mismatch;    // the job has been proved to have one
   Verdicts stopped;
   std::array<char, 64> reporter;  // the host that printed the latest finding, if that is another node
   Enrolment enrolment;

@@ -10,7 +10,8 @@
 namespace guard {
 namespace {
 
-// The checks must find that a wait has reached an age, although clocks differ a little.
+// The checks must find that a wait has reached an age, although they allow for the error of the clock, and it
+// may err the other way.
 constexpr Nanos kMargin = 50 * kMillisecond;
 
 template <class Visit>
@@ -32,7 +33,7 @@ void visit_waits(const Journal& journal, Nanos time, Visit visit) {
 }  // namespace
 
 Unease::Reading Unease::read(const std::vector<Resident>& residents, Nanos time, bool job_is_uneasy,
-                             bool is_cheap) {
+                             bool is_cheap, Nanos clock_error) {
   constexpr size_t kMostPlaces = 4096;
   Reading reading;
   std::unordered_set<uint64_t> marks;
@@ -56,7 +57,8 @@ Unease::Reading Unease::read(const std::vector<Resident>& residents, Nanos time,
     if (resident.liveness != Liveness::kAlive) continue;
     if (shared::load(journal.vitals.timed_out) != 0) tell(mix(rank, "timed out"), true);
     visit_waits(journal, time, [&](Nanos since, uint64_t place) {
-      const Nanos age = time - std::max(since, shared::load(journal.vitals.resumed)) - kMargin;
+      const Nanos age =
+          time - std::max(since, shared::load(journal.vitals.resumed)) - kMargin - 2 * clock_error;
       waits[mix(rank, since)] = {mix(rank, place), age, journal.identity.stall_after};
     });
   }

@@ -20,7 +20,8 @@ class Unease {
   };
 
   // While the job `is_uneasy`, any wait may close a cycle. Where a roll call `is_cheap`, every wait counts.
-  Reading read(const std::vector<Resident>& residents, Nanos time, bool job_is_uneasy, bool is_cheap);
+  Reading read(const std::vector<Resident>& residents, Nanos time, bool job_is_uneasy, bool is_cheap,
+               Nanos clock_error = 0);
 
  private:
   struct OpenWait {

@@ -43,6 +43,8 @@ GUARD_HOOK("groups", tcp_store,
   std::optional<WaitScope> wait;
   if (is_on_guard()) {
     shielded([&] {
+      if (!field_at<bool>(options, torch_layout::kStoreOptionsIsServer))
+        await_end_of_old_store(field_at<uint16_t>(options, torch_layout::kStoreOptionsPort));
       if (!begin_rendezvous(*host, options)) return;
       wait.emplace(WaitKind::kStore, 0,
                    is_short_group_timeout(field_at<int64_t>(options, torch_layout::kStoreOptionsTimeout)));

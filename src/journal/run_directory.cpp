@@ -28,9 +28,8 @@ namespace {
 // By which `guard status` finds the runs of a Slurm job.
 std::string slurm_suffix() {
   const auto digits = [](const char* name) {
-    const char* value = getenv(name);
-    return value == nullptr ? std::string()
-                            : std::string(value, std::min<size_t>(strspn(value, "0123456789"), 20));
+    const std::string value = environment_value(name);
+    return value.substr(0, std::min<size_t>(value.find_first_not_of("0123456789"), 20));
   };
   const std::string job = digits("SLURM_JOB_ID");
   const std::string step = digits("SLURM_STEP_ID");

@@ -130,6 +130,11 @@ std::optional<TaskStatus> task_status(pid_t pid, pid_t tid) {
 
 Nanos ticks_to_nanos(uint64_t ticks) { return static_cast<Nanos>(ticks) * (kSecond / sysconf(_SC_CLK_TCK)); }
 
+std::string environment_value(const std::string& name) {
+  const char* value = getenv(name.c_str());
+  return value != nullptr ? value : "";
+}
+
 std::string host_name() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);

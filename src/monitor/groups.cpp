@@ -108,7 +108,7 @@ LiveGroup* begin_group(const void* backend, Backend kind, const StorePath& store
   shared::set_text(record.name, store.group_name);
   LiveGroup* group = add_group(backend, record, timeout_ms);
   if (is_default || table.worlds == 0)
-    note_store(store.host, store.port, std::max<uint64_t>(table.worlds, 1));
+    note_store(store.host, store.port, std::max<uint64_t>(table.worlds, 1), store.address.has_value());
   return group;
 }
 
@@ -153,7 +153,7 @@ void connect_group(LiveGroup& group) {
       }
     }
   }
-  tend_link();
+  note_connected();
 }
 
 // Members on other machines are never found, so the search is given up.

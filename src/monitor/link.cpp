@@ -47,6 +47,7 @@ struct Link {
   std::atomic<clockid_t> thread_clock = 0;
   std::atomic<bool> is_working = false;
   std::atomic<bool> has_signed_off = false;
+  std::atomic<uint64_t> world_connected = 0;
   std::atomic<uint64_t> world_left = 0;
   std::atomic<uint64_t> world_awaited = 0;
   std::atomic<bool> is_needed = false;
@@ -157,7 +158,13 @@ bool ask(Nanos Switchboard::*request, Nanos patience) {
 
 // No healthy job waits longer than this for libguard, and only when it ends.
 Nanos patience_for_leaving(const Switchboard& switchboard) {
-  return kSecond + 2 * shared::load(switchboard.interval);
+  return std::min(kSecond + 2 * shared::load(switchboard.interval), 3 * kSecond);
+}
+
+// The store is in this process.
+bool takes_store(Link& link) {
+  return shared::load(own_journal().identity.rank) == 0 && link.current_venue().port != 0 &&
+         !link.store_outlives_ranks;
 }
 
 void nudge(Switchboard& switchboard) {
@@ -167,10 +174,13 @@ void nudge(Switchboard& switchboard) {
 
 }  // namespace
 
-void note_store(const std::string& host, int port, uint64_t world) {
+void note_store(const std::string& host, int port, uint64_t world, bool is_named) {
   Link& link = made_once(own_link);
   {
     const std::lock_guard lock(link.mutex);
+    // Two jobs on stores of an unknown kind differ in nothing else.
+    if (!is_named && link.venue.world == 0)
+      link.venue.job = hash_of(link.venue.job, std::string_view(link.venue.host.data()), link.venue.port);
     shared::set_text(link.venue.host, host);
     link.venue.port = port;
     link.venue.world = std::max(link.venue.world, world);
@@ -238,6 +248,19 @@ bool ask_for_verdict() {
          ask(&Switchboard::troubled, switchboard->patience());
 }
 
+// A short job would otherwise reach its end before rank 0 knew whether it may hold a last comparison.
+void note_connected() {
+  tend_link();
+  Switchboard* switchboard = own_switchboard();
+  if (switchboard == nullptr || !takes_store(*own_link)) return;
+  const uint64_t world = own_link.load()->current_venue().world;
+  if (own_link.load()->world_connected.exchange(world) == world) return;
+  nudge(*switchboard);
+  for (const Nanos start = now();
+       shared::load(switchboard->is_all_guarded) == 0 && now() - start < 300 * kMillisecond;)
+    sleep_for(kMillisecond);
+}
+
 void leave_world() {
   tend_link();
   Switchboard* switchboard = own_switchboard();
@@ -245,10 +268,25 @@ void leave_world() {
   nudge(*switchboard);
   Link& link = *own_link;
   const Venue venue = link.current_venue();
-  const bool takes_store =
-      shared::load(own_journal().identity.rank) == 0 && venue.port != 0 && !link.store_outlives_ranks;
-  if (takes_store && !link.has_signed_off && link.world_left.exchange(venue.world) != venue.world)
+  if (link.has_signed_off || link.world_left.exchange(venue.world) == venue.world || !takes_store(link))
+    return;
+  // A rank without libguard would not wait for this store to go before it looked for the next world's.
+  if (shared::load(switchboard->is_all_guarded) != 0)
     ask(&Switchboard::leaving, patience_for_leaving(*switchboard));
+}
+
+void await_end_of_old_store(int port) {
+  Switchboard* switchboard = own_switchboard();
+  if (switchboard == nullptr) return;
+  Link& link = *own_link;
+  const Venue venue = link.current_venue();
+  if (venue.port != port || link.store_outlives_ranks || venue.world == 0 || link.world_left != venue.world)
+    return;
+  const auto has_gone = [&] { return shared::load(switchboard->world_lost) >= venue.world; };
+  for (const Nanos start = now(); !has_gone() && now() - start < patience_for_leaving(*switchboard);) {
+    nudge(*switchboard);
+    sleep_for(5 * kMillisecond);
+  }
 }
 
 void sign_off() {
@@ -257,10 +295,9 @@ void sign_off() {
   if (switchboard == nullptr || own_link.load()->has_signed_off) return;
   Link& link = *own_link;
   RunSite site(link.run);
-  const bool takes_store = shared::load(own_journal().identity.rank) == 0 && !link.store_outlives_ranks &&
-                           link.world_left != link.current_venue().world;
+  const bool has_store = takes_store(link) && link.world_left != link.current_venue().world;
   const bool has_spoken = shared::load(switchboard->served) > shared::load(own_journal().ending.time);
-  if (!has_spoken && (takes_store || Household(site.residents()).has_ended))
+  if (!has_spoken && (has_store || Household(site.residents()).has_ended))
     ask(&Switchboard::leaving, patience_for_leaving(*switchboard));
   link.has_signed_off = true;
   leave_office(*switchboard);

@@ -12,7 +12,8 @@
 namespace guard {
 
 // The address that this process's default group meets at. `port` is zero if that is not a TCPStore.
-void note_store(const std::string& host, int port, uint64_t world);
+// It `is_named` if the keys of its groups tell it from any other.
+void note_store(const std::string& host, int port, uint64_t world, bool is_named = true);
 
 // A communicator made without torch.distributed. The launcher's variables then name a store that nobody
 // hosts.
@@ -33,8 +34,14 @@ Nanos delegate_cpu_time();
 // other node could be asked.
 bool ask_for_verdict();
 
+// A group has connected, so all of its members have started.
+void note_connected();
+
 // The default group is being destroyed, and with it perhaps the store.
 void leave_world();
+// Rank 0 keeps its store for a moment then. A rank that went straight on to the next world would join that
+// one.
+void await_end_of_old_store(int port);
 // The process is about to end.
 void sign_off();
 

@@ -21,13 +21,8 @@ namespace {
 
 constinit bool joined_existing_run = false;
 
-std::string variable(const char* name) {
-  const char* value = getenv(name);
-  return value != nullptr ? value : "";
-}
-
 int number_variable(const char* name) {
-  const std::string text = variable(name);
+  const std::string text = environment_value(name);
   int number = -1;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   return error == std::errc{} && end == text.data() + text.size() ? number : -1;
@@ -35,8 +30,8 @@ int number_variable(const char* name) {
 
 // torchrun may restart a job on the same address.
 uint64_t rendezvous_of(uint64_t address) {
-  return hash_of(address, std::string_view(variable("TORCHELASTIC_RUN_ID")),
-                 std::string_view(variable("TORCHELASTIC_RESTART_COUNT")));
+  return hash_of(address, std::string_view(environment_value("TORCHELASTIC_RUN_ID")),
+                 std::string_view(environment_value("TORCHELASTIC_RESTART_COUNT")));
 }
 
 void move_to_run(const std::string& run) {
@@ -116,13 +111,13 @@ void describe_process() {
 }
 
 Launcher read_launcher() {
-  return {.host = variable("MASTER_ADDR"),
+  return {.host = environment_value("MASTER_ADDR"),
           .port = static_cast<uint16_t>(std::max(number_variable("MASTER_PORT"), 0)),
-          .job = hash_of(std::string_view(variable("TORCHELASTIC_RUN_ID"))),
+          .job = hash_of(std::string_view(environment_value("TORCHELASTIC_RUN_ID"))),
           .restart = static_cast<uint32_t>(std::max(number_variable("TORCHELASTIC_RESTART_COUNT"), 0)),
           .is_on_one_node = number_variable("LOCAL_WORLD_SIZE") > 0 &&
-                            variable("LOCAL_WORLD_SIZE") == variable("WORLD_SIZE"),
-          .keeps_store = variable("TORCHELASTIC_USE_AGENT_STORE") == "True"};
+                            environment_value("LOCAL_WORLD_SIZE") == environment_value("WORLD_SIZE"),
+          .keeps_store = environment_value("TORCHELASTIC_USE_AGENT_STORE") == "True"};
 }
 
 bool join_from_environment() {
@@ -130,7 +125,7 @@ bool join_from_environment() {
   const int world_size = number_variable("WORLD_SIZE");
   const int port = number_variable("MASTER_PORT");
   if (rank < 0 || rank >= world_size || world_size < 2 || port < 0) return false;
-  const uint64_t rendezvous = rendezvous_of(tcp_address(variable("MASTER_ADDR"), port));
+  const uint64_t rendezvous = rendezvous_of(tcp_address(environment_value("MASTER_ADDR"), port));
   const std::lock_guard lock(state().mutex);
   // A rank's children inherit its variables.
   const auto ancestor = place_under_ancestor();

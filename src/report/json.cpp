@@ -31,21 +31,34 @@ Json encode(const Value& value) {
       value.data);
 }
 
-Value decode(const Json& json, int depth = 0) {
+// The library and decode() both recurse, so this must be known before either runs.
+bool is_nested_too_deep(std::string_view text) {
   constexpr int kDeepest = 32;
-  if (depth > kDeepest) throw std::runtime_error("not a saved finding");
+  int depth = 0;
+  bool in_string = false;
+  for (size_t at = 0; at < text.size() && depth <= kDeepest; ++at) {
+    const char c = text[at];
+    if (c == '\\') ++at;
+    if (c == '"') in_string = !in_string;
+    if (!in_string && (c == '[' || c == '{')) ++depth;
+    if (!in_string && (c == ']' || c == '}')) --depth;
+  }
+  return depth > kDeepest;
+}
+
+Value decode(const Json& json) {
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_number_integer()) return json.get<int64_t>();
   if (json.is_number()) return json.get<double>();
   if (json.is_string()) return json.get<std::string>();
   if (json.is_array()) {
     Value::List list;
-    for (const Json& element : json) list.push_back(decode(element, depth + 1));
+    for (const Json& element : json) list.push_back(decode(element));
     return list;
   }
   if (!json.is_object()) return {};
   Value::Object object;
-  for (const auto& item : json.items()) object.emplace_back(item.key(), decode(item.value(), depth + 1));
+  for (const auto& item : json.items()) object.emplace_back(item.key(), decode(item.value()));
   return object;
 }
 
@@ -87,6 +100,7 @@ std::string serialise(const Finding& finding) {
 }
 
 Finding deserialise(const std::string& text) {
+  if (is_nested_too_deep(text)) throw std::runtime_error("not a saved finding");
   try {
     const Json json = Json::parse(text);
     if (json.at("version") != kFormatVersion)

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "journal/system.h"
 #include "slurm/preloading.h"
 
 namespace guard {
@@ -15,7 +16,7 @@ constexpr auto kApptainerPrefixes = std::to_array<std::string_view>({"APPTAINER"
 
 std::string apptainer_variable(std::string_view suffix) {
   for (const std::string_view prefix : kApptainerPrefixes) {
-    std::string value = variable_text(fmt::format("{}{}", prefix, suffix).c_str());
+    std::string value = environment_value(fmt::format("{}{}", prefix, suffix).c_str());
     if (!value.empty()) return value;
   }
   return "";
@@ -79,7 +80,7 @@ void prepare_apptainer(const std::string& library, const Words& folders, const W
   }
   std::string existing = apptainer_variable("ENV_LD_PRELOAD");
   if (existing.empty() && !cleans_environment(apptainer_exec_of(command)))
-    existing = variable_text("LD_PRELOAD");
+    existing = environment_value("LD_PRELOAD");
   add_apptainer_variable(settings, "ENV_LD_PRELOAD", preload_list(library, existing));
   Words paths = folders;
   paths.push_back(library);

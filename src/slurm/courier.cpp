@@ -18,7 +18,7 @@ Courier::Courier(const TaskOrders& orders)
     : orders_(orders),
       note_(describe_own_task(orders.launch)),
       sees_evidence_(can_deliver_to(orders.evidence)) {
-  const std::string given = orders.records.empty() ? variable_text("GUARD_DIR") : orders.records;
+  const std::string given = orders.records.empty() ? environment_value("GUARD_DIR") : orders.records;
   try {
     folder_.emplace(given.empty() ? default_directory() : given, note_);
   } catch (const std::runtime_error&) {
@@ -94,7 +94,7 @@ void Courier::act_alone(int status) {
                     "in {} there. Set GUARD_DIR to a folder that all nodes share",
                     note_.host, folder_->path()));
   }
-  if (!is_first_fault_ || variable_text("SLURM_STEP_NUM_TASKS") == "1") return;
+  if (!is_first_fault_ || environment_value("SLURM_STEP_NUM_TASKS") == "1") return;
   sleep_for(kBeforeTerminating);
   attempt([&] { terminate_step(note_); });
 }

@@ -23,8 +23,8 @@ namespace {
 constexpr std::string_view kStepPrefix = "step-";
 
 std::string state_directory() {
-  if (std::string given = variable_text("XDG_STATE_HOME"); given.starts_with('/')) return given;
-  std::string home = variable_text("HOME");
+  if (std::string given = environment_value("XDG_STATE_HOME"); given.starts_with('/')) return given;
+  std::string home = environment_value("HOME");
   if (const passwd* user = home.empty() ? getpwuid(geteuid()) : nullptr) home = user->pw_dir;
   return home + "/.local/state";
 }
@@ -74,7 +74,7 @@ void put_finding(const std::string& folder, const std::string& name, const std::
 }  // namespace
 
 std::string evidence_root() {
-  const std::filesystem::path given = variable_text("GUARD_DIR");
+  const std::filesystem::path given = environment_value("GUARD_DIR");
   // In a shell that guard-srun started, GUARD_DIR is that step's own.
   if (given.empty() || given.filename().string().starts_with(kNodeFolderPrefix))
     return state_directory() + "/libguard";

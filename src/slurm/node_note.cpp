@@ -17,7 +17,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeNote, id, launch, host, nodes, node_list,
 namespace {
 
 int64_t slurm_number(const char* name, int64_t fallback) {
-  const std::string text = variable_text(name);
+  const std::string text = environment_value(name);
   return text.empty() ? fallback : strtoll(text.c_str(), nullptr, 10);
 }
 
@@ -34,7 +34,7 @@ NodeNote describe_own_task(const std::string& launch) {
           .launch = launch,
           .host = own_host(),
           .nodes = slurm_number("SLURM_STEP_NUM_NODES", 0),
-          .node_list = variable_text("SLURM_STEP_NODELIST")};
+          .node_list = environment_value("SLURM_STEP_NODELIST")};
 }
 
 std::string encode_note(const NodeNote& note) {

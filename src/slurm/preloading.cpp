@@ -7,6 +7,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "journal/system.h"
 #include "slurm/apptainer.h"
 
 namespace guard {
@@ -30,7 +31,7 @@ std::string find_loading_problem(const std::string& library, const Words& comman
 
 void preload_for_task(const std::string& library, const Words& folders, const Words& command) {
   prepare_apptainer(library, folders, command);
-  setenv("LD_PRELOAD", preload_list(library, variable_text("LD_PRELOAD")).c_str(), 1);
+  setenv("LD_PRELOAD", preload_list(library, environment_value("LD_PRELOAD")).c_str(), 1);
 }
 
 int loaded_command() { return dlsym(RTLD_DEFAULT, "guard_diagnose") != nullptr ? 0 : 1; }

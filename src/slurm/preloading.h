@@ -6,7 +6,7 @@
 
 namespace guard {
 
-// LD_PRELOAD's value, with `library` first and no other copy of it.
+// LD_PRELOAD's value, with `library` first and no other copy of it, which would record every call twice.
 std::string preload_list(const std::string& library, const std::string& existing);
 
 // Why the library cannot be loaded here, or in the container that `command` starts. Empty if it can.

@@ -55,11 +55,6 @@ bool drain(std::array<pollfd, 2> streams, const std::array<std::string*, 2>& tex
 
 }  // namespace
 
-std::string variable_text(const char* name) {
-  const char* value = getenv(name);
-  return value != nullptr ? value : "";
-}
-
 Words own_environment() {
   Words entries;
   for (char** entry = environ; *entry != nullptr; ++entry) entries.emplace_back(*entry);
@@ -69,10 +64,8 @@ Words own_environment() {
 std::string own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
 std::string own_host() {
-  if (std::string name = variable_text("SLURMD_NODENAME"); !name.empty()) return name;
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
+  if (std::string name = environment_value("SLURMD_NODENAME"); !name.empty()) return name;
+  return host_name();
 }
 
 int replace_process(const Words& command) {

@@ -11,8 +11,6 @@ namespace guard {
 
 using Words = std::vector<std::string>;
 
-// Empty if it is not set.
-std::string variable_text(const char* name);
 Words own_environment();
 std::string own_program();
 std::string own_host();

@@ -6,16 +6,17 @@
 #include <filesystem>
 
 #include "journal/options.h"
+#include "journal/system.h"
 
 namespace guard {
 namespace {
 
 // Pyxis also takes its options from the environment, and sbatch and salloc leave theirs there.
 std::string inherited_pyxis_option(const char* variable, const char* name) {
-  const std::string given = variable_text(variable);
+  const std::string given = environment_value(variable);
   return !given.empty()
              ? given
-             : variable_text(fmt::format("SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_{}", name).c_str());
+             : environment_value(fmt::format("SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_{}", name).c_str());
 }
 
 }  // namespace

@@ -28,12 +28,12 @@ int become_srun(const Words& command) {
 // Empty if srun is to make an allocation of its own, which ends with the step.
 std::string enclosing_job(const Component& first) {
   const Words given = first.values("--jobid", "--jobi");
-  return given.empty() ? variable_text("SLURM_JOB_ID") : given.back();
+  return given.empty() ? environment_value("SLURM_JOB_ID") : given.back();
 }
 
 TaskOrders make_orders(const std::string& library, bool can_pull) {
   TaskOrders orders{.launch = new_launch_name(), .library = library, .can_pull = can_pull};
-  if (const std::string given = variable_text("GUARD_DIR"); !given.empty())
+  if (const std::string given = environment_value("GUARD_DIR"); !given.empty())
     setenv("GUARD_DIR", std::filesystem::absolute(given).c_str(), 1);
   for (const std::string& entry : own_environment()) {
     if (entry.starts_with("GUARD_")) orders.settings.push_back(entry);
@@ -115,7 +115,7 @@ int srun_under_guard(const Words& arguments, const std::string& library) {
     print_warning(
         fmt::format("{}, so this step gets only LD_PRELOAD, and no evidence is collected", error.what()));
     if (!orders.evidence.empty()) close_step_folder(orders.evidence);
-    setenv("LD_PRELOAD", preload_list(library, variable_text("LD_PRELOAD")).c_str(), 1);
+    setenv("LD_PRELOAD", preload_list(library, environment_value("LD_PRELOAD")).c_str(), 1);
     return become_srun(plain);
   }
   Child srun([&] { _exit(become_srun(srun_command(components))); });

@@ -30,7 +30,7 @@ void prepare_environment(const TaskOrders& orders, const Words& command, Courier
   }
   if (const std::string exchange = courier.exchange_folder(); !exchange.empty())
     setenv("GUARD_SHARED_DIR", exchange.c_str(), 0);
-  if (const std::string shared = variable_text("GUARD_SHARED_DIR"); access(shared.c_str(), W_OK) == 0)
+  if (const std::string shared = environment_value("GUARD_SHARED_DIR"); access(shared.c_str(), W_OK) == 0)
     folders.push_back(shared);
   preload_for_task(orders.library, folders, command);
 }

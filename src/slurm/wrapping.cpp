@@ -19,7 +19,7 @@ namespace {
 // named "bash" for an interactive one.
 void keep_step_name(Component& component, TaskOrders& orders) {
   if (component.has("-J") || component.has("--job-name", "--job-")) return;
-  const std::string job_name = variable_text("SLURM_JOB_NAME");
+  const std::string job_name = environment_value("SLURM_JOB_NAME");
   const auto uses_name = [](const std::string& word) { return word.find("%x") != std::string::npos; };
   if (!job_name.empty() && (!orders.can_pull || std::ranges::any_of(component.option_words, uses_name)))
     return;
@@ -46,7 +46,7 @@ void wrap_multi_prog(std::string& path, const Words& prefix) {
 
 void wrap_components(std::vector<Component>& components, const TaskOrders& given) {
   for (Component& component : components) {
-    if (component.has("--bcast") || !variable_text("SLURM_BCAST").empty())
+    if (component.has("--bcast") || !environment_value("SLURM_BCAST").empty())
       throw std::runtime_error("--bcast must see the command itself (sbcast need not)");
     TaskOrders orders = given;
     std::string program = own_program();

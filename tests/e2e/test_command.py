@@ -28,6 +28,17 @@ def run(tmp_path):
     return unpack("format-1", tmp_path / "run-sample")
 
 
+def test_bulletins_of_format_1_open_whole(tmp_path):
+    """The last bulletins of four nodes, of which the third gathered another shape. There is no saved finding."""
+    result = guard("report", unpack("format-1-nodes", tmp_path / "run-sample"), "--json")
+    report = json.loads(result.stdout)
+    assert (result.returncode, result.stderr) == (1, "")
+    assert [rank["rank"] for rank in report["ranks"]] == list(range(4))
+    (finding,) = report["findings"]
+    assert (finding["check"], finding["culprits"]) == ("collective-mismatch", [2])
+    assert "dist.all_gather(everyone, logits)" in finding["text"]
+
+
 @pytest.mark.parametrize("saved", [True, False], ids=["with_saved_finding", "from_journals_alone"])
 def test_format_1_opens_whole(run, saved):
     if not saved:

@@ -99,10 +99,12 @@ class TestOpenMpi:
         launch.run("sh", "job.sh", **({} if where == "file" else {"OMPI_MCA_mca_base_env_list": "OWN"}))
         launch.assert_carried("mine")
 
-    def test_a_script_that_sets_the_list_still_runs_and_is_warned(self, launch):
-        launch.write("job.sh", f"{' '.join(MPIRUN)} --mca mca_base_env_list OWN {SHOW}")
-        assert [seen[-1] for seen in launch.run("sh", "job.sh").seen()] == ["mine", "mine"]
-        assert "put `guard run --` directly before mpirun" in launch.job.stderr
+    @pytest.mark.parametrize("setting", ["mca_base_env_list=OWN", "mca_base_envar_file_prefix=tuning"])
+    def test_in_a_script_that_chooses_variables_out_of_sight(self, launch, setting):
+        launch.write("tuning", "-x OWN\n")
+        launch.write("module", f"export OMPI_MCA_{setting}")
+        launch.write("job.sh", f". ./module; {' '.join(MPIRUN)} {SHOW}")
+        launch.run("sh", "job.sh").assert_carried("mine")
 
 
 @needs("mpiexec.hydra")

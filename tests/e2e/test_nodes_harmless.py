@@ -127,6 +127,12 @@ def test_a_world_that_is_made_again(cluster):
     cluster([0], [1]).play(*again, "gathers_another_shape").wait().assert_verdict(MISMATCH, [], "all_gather #1 ")
 
 
+@pytest.mark.parametrize("unguarded", [(), (1,)], ids=["all_guarded", "one_unguarded"])
+def test_a_store_that_is_made_again_on_its_port(cluster, unguarded):
+    job = cluster([0], [1]).play(*["remakes_its_store"] * 3, "works", unguarded=unguarded).wait()
+    assert set(job.statuses) == {0} and "libguard" not in job.output, job.output
+
+
 @pytest.mark.parametrize("mode", ["on", "strict"])
 def test_garbage_in_the_store(cluster, mode):
     job = cluster([0], [1, 2])

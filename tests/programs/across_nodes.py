@@ -123,6 +123,15 @@ def remakes_its_world(rank):
     dist.init_process_group(BACKEND, store=store, rank=rank, world_size=size)
 
 
+def remakes_its_store(rank):
+    """PyTorch needs the old store to be gone when a rank comes to the port again."""
+    size = dist.get_world_size()
+    works(rank)
+    dist.destroy_process_group()
+    time.sleep(0.8 if rank else 0)
+    dist.init_process_group(BACKEND, rank=rank, world_size=size)
+
+
 if "JOINS_WHEN_TOLD" in os.environ:
     scenario.wait_until_told()
 scenario.main(globals(), BACKEND)

@@ -8,6 +8,7 @@
 #include "cluster/excerpt.h"
 #include "cluster/messages.h"
 #include "journal/wire.h"
+#include "report/json.h"
 #include "report/text.h"
 #include "schedule.h"
 
@@ -124,6 +125,12 @@ TEST(Bulletins, BadOnesAreRefusedWithTheCause) {
   std::string later = bytes;
   later[2] = 9;
   EXPECT_EQ(refusal_of(later), "format 9, and this libguard reads format 1");
+}
+
+TEST(Rulings, AFindingThatIsNestedWithoutEndIsRefused) {
+  const std::string brackets = std::string(400'000, '[') + std::string(400'000, ']');
+  EXPECT_THROW(deserialise(R"({"a":)" + brackets + R"(,"b":1,"c":1})"), std::runtime_error);
+  EXPECT_EQ(deserialise(serialise({.summary = "\"" + brackets})).summary, "\"" + brackets);
 }
 
 TEST(Bulletins, AFileThatOneNamesIsNeverOpened) {

@@ -73,7 +73,7 @@ TEST_F(Enrolling, ARankThatHasNotJoinedNeverDisplacesAJob) {
   // A set-up script that inherited RANK gives way to the rank itself.
   EXPECT_EQ(join({3, 8, 16, false, true}).index, 1U);
   const Meeting real = join(node(4, 8));
-  EXPECT_EQ(std::pair(real.attempt, real.index), std::pair(attempt, 1U));
+  EXPECT_EQ(std::pair(real.attempt, real.index), std::pair(attempt, 2U));
 }
 
 TEST(Pace, TheRequestsInASecondStopGrowingWithTheJob) {

@@ -9,11 +9,10 @@
 namespace guard {
 
 // libguard, then the entries of an LD_PRELOAD value, each once.
-std::string preload_with_library(std::string_view entries);
+std::string preload_with_library(const std::string& entries);
 
 // LD_PRELOAD and each GUARD_* variable that is set.
 std::vector<std::string> carried_names();
-std::string environment_value(const std::string& name);  // empty if it is not set
 
 // These follow preload_library(). They change this process's environment, and perhaps the command.
 void carry_through_mpi(std::vector<std::string>& command);

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <filesystem>
 #include <sstream>
 
@@ -82,8 +83,8 @@ std::string extended_env_list(const std::string& list) {
 }
 
 // From the environment, or else from the user's or the site's parameter file.
-std::optional<std::string> configured_env_list(const std::filesystem::path& mpirun) {
-  if (const char* value = getenv(fmt::format("OMPI_MCA_{}", kEnvList).c_str())) return value;
+std::optional<std::string> configured(const char* parameter, const std::filesystem::path& mpirun) {
+  if (const char* value = getenv(fmt::format("OMPI_MCA_{}", parameter).c_str())) return value;
   const std::filesystem::path prefix = mpirun.parent_path().parent_path();
   for (const std::string& path : {environment_value("HOME") + "/.openmpi/mca-params.conf",
                                   prefix == "/usr" ? "/etc/openmpi/openmpi-mca-params.conf"
@@ -94,7 +95,7 @@ std::optional<std::string> configured_env_list(const std::filesystem::path& mpir
       std::string name;
       std::string value;
       std::getline(std::getline(fields >> std::ws, name, '=') >> std::ws, value);
-      if (name.substr(0, name.find_first_of(" \t")) == kEnvList)
+      if (name.substr(0, name.find_first_of(" \t")) == parameter)
         return value.erase(value.find_last_not_of(" \t\r") + 1);
     }
   }
@@ -119,45 +120,30 @@ void add_x_arguments(Words& command) {
   command = extended;
 }
 
-bool chooses_variables_itself(std::string_view text) {
-  return std::ranges::any_of(std::array{kEnvList, " -tune ", " --tune ", "mca_base_envar_file_prefix"},
-                             [&](const char* word) { return text.find(word) != std::string::npos; });
-}
-
-// The command's words, and the text of the script that it runs.
-std::string visible_text(const Words& command) {
-  constexpr size_t kLongestScript = size_t{256} * 1024;
-  std::string text = fmt::format("{}\n", fmt::join(command, " "));
-  for (size_t i = 0; i < std::min<size_t>(command.size(), 3); ++i) {
-    const std::string file =
-        read_file(i == 0 ? real_program(command[0]).string() : command[i], kLongestScript).value_or("");
-    if (file.find('\0') == std::string::npos) text += file;
-  }
-  return text;
-}
-
-// Open MPI 4 aborts if mca_base_env_list is set beside -x, or beside the parameter in which it keeps the -x
-// lines of a tune file. Setting that parameter is the one way in that goes with a script's own -x, but it
-// also hides those lines.
-void carry_through_open_mpi_4(Words& command, bool is_direct) {
-  if (is_direct && extend_env_list_argument(command)) return;
-  const std::string text = visible_text(command);
-  const bool is_own_choice = chooses_variables_itself(text);
-  if (const auto list = configured_env_list(real_program(is_direct ? command.front() : "mpirun"))) {
+// Open MPI 4 aborts if mca_base_env_list is set beside -x.
+void carry_through_open_mpi_4(Words& command) {
+  if (extend_env_list_argument(command)) return;
+  if (const auto list = configured(kEnvList, real_program(command.front()))) {
     setenv(fmt::format("OMPI_MCA_{}", kEnvList).c_str(), extended_env_list(*list).c_str(), 1);
-  } else if (!is_own_choice && getenv("OMPI_MCA_mca_base_envar_file_prefix") == nullptr) {
-    setenv("OMPI_MCA_mca_base_env_list_internal", fmt::format("{}", fmt::join(carried_names(), ";")).c_str(),
-           1);
-  } else if (is_direct) {
+  } else {
     add_x_arguments(command);
   }
-  const auto mentions = [&](const char* word) { return text.find(word) != std::string::npos; };
-  if (!is_direct && is_own_choice && (mentions("mpirun") || mentions("mpiexec"))) {
-    fmt::print(
-        stderr,
-        "guard: warning: this command chooses which variables Open MPI passes on, so ranks on other nodes "
-        "may run unguarded; put `guard run --` directly before mpirun\n");
+}
+
+// A script may choose either of those, out of sight. So the variables go to the daemon on each node, whose
+// ranks inherit them. Its command is split at spaces and run by a shell.
+void carry_to_open_mpi_4_daemons() {
+  constexpr const char* kAgent = "orte_launch_agent";
+  std::string agent = "env";
+  for (const std::string& name : carried_names()) {
+    const std::string entry = fmt::format("{}={}", name, environment_value(name));
+    const auto is_plain = [](unsigned char c) {
+      return isalnum(c) != 0 || strchr("_=/.,:+-@", c) != nullptr;
+    };
+    if (std::ranges::all_of(entry, is_plain)) agent += " " + entry;
   }
+  agent += " " + configured(kAgent, real_program("mpirun")).value_or("orted");
+  setenv(fmt::format("OMPI_MCA_{}", kAgent).c_str(), agent.c_str(), 1);
 }
 
 // PMIx passes on the variables that match these patterns.
@@ -179,7 +165,7 @@ void carry_through_mpi(std::vector<std::string>& command) {
     carry_through_hydra(command);
     return;
   }
-  carry_through_open_mpi_4(command, is_direct);
+  is_direct ? carry_through_open_mpi_4(command) : carry_to_open_mpi_4_daemons();
   carry_through_open_mpi_5();
 }
 

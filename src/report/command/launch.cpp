@@ -6,8 +6,10 @@
 #include <filesystem>
 
 #include "checks/finding.h"
+#include "journal/system.h"
 #include "report/command/carry.h"
 #include "report/command/commands.h"
+#include "slurm/preloading.h"
 
 namespace guard {
 
@@ -20,24 +22,13 @@ std::string library_path() {
       fmt::format("libguard.so is not in {} or in ../lib beside it", directory.string()));
 }
 
-std::string preload_with_library(std::string_view entries) {
-  std::vector<std::string> preloads = {library_path()};
-  if (preloads.front().find_first_of(" :") != std::string::npos) {
-    throw std::runtime_error(fmt::format(
-        "LD_PRELOAD cannot hold a path with a space or a colon: move {} elsewhere", preloads.front()));
+std::string preload_with_library(const std::string& entries) {
+  const std::string library = library_path();
+  if (library.find_first_of(" :") != std::string::npos) {
+    throw std::runtime_error(
+        fmt::format("LD_PRELOAD cannot hold a path with a space or a colon: move {} elsewhere", library));
   }
-  // A second copy from another path would record every call twice.
-  while (!entries.empty()) {
-    const std::string entry(entries.substr(0, entries.find_first_of(" :")));
-    entries.remove_prefix(std::min(entries.size(), entry.size() + 1));
-    if (!entry.empty() && std::filesystem::path(entry).filename() != "libguard.so") add_once(preloads, entry);
-  }
-  return fmt::format("{}", fmt::join(preloads, ":"));
-}
-
-std::string environment_value(const std::string& name) {
-  const char* value = getenv(name.c_str());
-  return value != nullptr ? value : "";
+  return preload_list(library, entries);
 }
 
 std::vector<std::string> carried_names() {

@@ -46,8 +46,13 @@ std::vector<JobRun> latest_runs(const std::string& root, const std::string& evid
 
 std::vector<JobRun> choose_runs(const std::string& given, const Options& options) {
   if (given.empty()) {
-    const std::string root =
-        is_network_file_system(options.directory) ? default_directory() : options.directory;
+    // A network file system has only copies, which the node that made one has in full.
+    const auto latest_name = [](const std::string& root) {
+      return std::filesystem::path(latest_local_run(root)).filename();
+    };
+    const bool is_own_later = is_network_file_system(options.directory) &&
+                              latest_name(default_directory()) >= latest_name(options.directory);
+    const std::string root = is_own_later ? default_directory() : options.directory;
     if (auto runs = latest_runs(root, evidence_root()); !runs.empty()) return runs;
     throw std::runtime_error(
         fmt::format("no run is recorded in {}; set GUARD_DIR as it was for the job", options.directory));
