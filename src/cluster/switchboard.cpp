@@ -12,6 +12,7 @@
 
 #include "journal/reader.h"
 #include "journal/shared.h"
+#include "journal/system.h"
 
 namespace guard {
 
@@ -28,6 +29,11 @@ Nanos Switchboard::patience() const {
 
 bool Switchboard::has_answered(Nanos request) const {
   return std::max(shared::load(served), shared::load(unserved)) >= request;
+}
+
+void Switchboard::nudge() {
+  shared::store(nudged, now());
+  ring();
 }
 
 void Switchboard::ring() {

@@ -73,6 +73,7 @@ struct Switchboard {
   bool has_answered(Nanos request) const;
 
   void ring();
+  void nudge();
   // Returns early if anyone has rung since `doorbell` had the value `seen`.
   void wait(uint32_t seen, Nanos longest);
 };

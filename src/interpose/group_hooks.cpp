@@ -7,6 +7,7 @@
 #include "monitor/groups.h"
 #include "monitor/link.h"
 #include "monitor/membership.h"
+#include "monitor/requests.h"
 #include "monitor/state.h"
 #include "monitor/thread_slots.h"
 #include "monitor/watchdog.h"

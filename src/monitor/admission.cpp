@@ -7,7 +7,7 @@
 #include "journal/system.h"
 #include "journal/writer.h"
 #include "monitor/backward.h"
-#include "monitor/link.h"
+#include "monitor/requests.h"
 #include "monitor/state.h"
 #include "monitor/thread_slots.h"
 #include "monitor/verdict.h"

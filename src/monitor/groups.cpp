@@ -10,6 +10,7 @@
 #include "monitor/link.h"
 #include "monitor/membership.h"
 #include "monitor/peers.h"
+#include "monitor/requests.h"
 #include "monitor/state.h"
 #include "monitor/thread_slots.h"
 #include "monitor/watchdog.h"

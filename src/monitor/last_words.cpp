@@ -15,6 +15,7 @@
 #include "monitor/gpu.h"
 #include "monitor/link.h"
 #include "monitor/membership.h"
+#include "monitor/requests.h"
 #include "monitor/state.h"
 #include "monitor/streams.h"
 #include "monitor/watchdog.h"

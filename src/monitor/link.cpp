@@ -1,18 +1,16 @@
 #include "monitor/link.h"
 
 #include <pthread.h>
-#include <unistd.h>
 
 #include <algorithm>
 
 #include "cluster/delegate.h"
-#include "cluster/gate.h"
-#include "cluster/witness.h"
 #include "journal/hash.h"
 #include "journal/run_directory.h"
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "journal/writer.h"
+#include "monitor/link_state.h"
 #include "monitor/membership.h"
 #include "monitor/peers.h"
 #include "monitor/state.h"
@@ -20,41 +18,6 @@
 
 namespace guard {
 namespace {
-
-struct Link {
-  Link() {
-    const Launcher launcher = read_launcher();
-    venue = {.job = launcher.job, .restart = launcher.restart, .port = launcher.port};
-    shared::set_text(venue.host, launcher.host);
-    shared::set_text(venue.shared_directory, state().options.shared_directory);
-    expects_one_node = launcher.is_on_one_node;
-    store_outlives_ranks = launcher.keeps_store;
-  }
-
-  Venue current_venue() {
-    const std::lock_guard lock(mutex);
-    return venue;
-  }
-
-  std::mutex mutex;
-  Venue venue{};
-  bool expects_one_node = false;
-  bool store_outlives_ranks = false;
-  Nanos made = now();
-  std::string run;
-  std::shared_ptr<Switchboard> mapping;
-  std::atomic<Switchboard*> switchboard = nullptr;
-  std::atomic<clockid_t> thread_clock = 0;
-  std::atomic<bool> is_working = false;
-  std::atomic<bool> has_signed_off = false;
-  std::atomic<uint64_t> world_connected = 0;
-  std::atomic<uint64_t> world_left = 0;
-  std::atomic<uint64_t> world_awaited = 0;
-  std::atomic<bool> is_needed = false;
-  Gate gate;
-};
-
-constinit std::atomic<Link*> own_link = nullptr;
 
 uint64_t holder_name(const Identity& identity) { return hash_of(identity.pid, identity.machine) | 1; }
 
@@ -124,12 +87,25 @@ void take_office(Link& link, uint64_t from) {
     switchboard.ring();
 }
 
+}  // namespace
+
+constinit std::atomic<Link*> own_link = nullptr;
+
+Link::Link() {
+  const Launcher launcher = read_launcher();
+  venue = {.job = launcher.job, .restart = launcher.restart, .port = launcher.port};
+  shared::set_text(venue.host, launcher.host);
+  shared::set_text(venue.shared_directory, state().options.shared_directory);
+  expects_one_node = launcher.is_on_one_node;
+  store_outlives_ranks = launcher.keeps_store;
+}
+
 void leave_office(Switchboard& switchboard) {
   uint64_t own = holder_name(own_journal().identity);
   if (std::atomic_ref(switchboard.holder).compare_exchange_strong(own, 0)) switchboard.ring();
 }
 
-void obey(const Switchboard& switchboard) {
+void obey_stopped_groups(const Switchboard& switchboard) {
   Journal& own = own_journal();
   if (shared::load(switchboard.stopped.count) == 0 || !state().options.may_stop_job()) return;
   for (const uint64_t& slot : switchboard.stopped.groups) {
@@ -139,40 +115,6 @@ void obey(const Switchboard& switchboard) {
       stop_group(own.verdicts, key, now());
   }
 }
-
-bool ask(Nanos Switchboard::*request, Nanos patience) {
-  Switchboard& switchboard = *own_link.load()->switchboard;
-  const Nanos asked = now();
-  for (Nanos latest = 0;
-       latest < asked && !std::atomic_ref(switchboard.*request).compare_exchange_weak(latest, asked);)
-    continue;
-  switchboard.ring();
-  while (!switchboard.has_answered(asked) && now() - asked < patience) {
-    sleep_for(5 * kMillisecond);
-    if (now() - shared::load(switchboard.held) > 100 * kMillisecond || shared::load(switchboard.holder) == 0)
-      tend_link(true);
-  }
-  obey(switchboard);
-  return shared::load(switchboard.served) >= asked;
-}
-
-// No healthy job waits longer than this for libguard, and only when it ends.
-Nanos patience_for_leaving(const Switchboard& switchboard) {
-  return std::min(kSecond + 2 * shared::load(switchboard.interval), 3 * kSecond);
-}
-
-// The store is in this process.
-bool takes_store(Link& link) {
-  return shared::load(own_journal().identity.rank) == 0 && link.current_venue().port != 0 &&
-         !link.store_outlives_ranks;
-}
-
-void nudge(Switchboard& switchboard) {
-  shared::store(switchboard.nudged, now());
-  switchboard.ring();
-}
-
-}  // namespace
 
 void note_store(const std::string& host, int port, uint64_t world, bool is_named) {
   Link& link = made_once(own_link);
@@ -186,7 +128,7 @@ void note_store(const std::string& host, int port, uint64_t world, bool is_named
     link.venue.world = std::max(link.venue.world, world);
   }
   tend_link();
-  if (Switchboard* switchboard = link.switchboard) nudge(*switchboard);
+  if (Switchboard* switchboard = link.switchboard) switchboard->nudge();
 }
 
 void note_world_without_store() {
@@ -207,7 +149,7 @@ void tend_link(bool is_pressing) {
     link.switchboard = link.mapping.get();
   }
   Switchboard& switchboard = *link.switchboard;
-  obey(switchboard);
+  obey_stopped_groups(switchboard);
   const uint64_t holder = shared::load(switchboard.holder);
   if (!is_needed) {
     leave_office(switchboard);
@@ -239,98 +181,6 @@ LinkState link_state() {
 Nanos delegate_cpu_time() {
   const Link* link = own_link;
   return link != nullptr && link->thread_clock != 0 ? read_clock(link->thread_clock) : 0;
-}
-
-bool ask_for_verdict() {
-  tend_link(true);
-  const Switchboard* switchboard = own_switchboard();
-  return switchboard != nullptr && !own_link.load()->has_signed_off &&
-         ask(&Switchboard::troubled, switchboard->patience());
-}
-
-// A short job would otherwise reach its end before rank 0 knew whether it may hold a last comparison.
-void note_connected() {
-  tend_link();
-  Switchboard* switchboard = own_switchboard();
-  if (switchboard == nullptr || !takes_store(*own_link)) return;
-  const uint64_t world = own_link.load()->current_venue().world;
-  if (own_link.load()->world_connected.exchange(world) == world) return;
-  nudge(*switchboard);
-  for (const Nanos start = now();
-       shared::load(switchboard->is_all_guarded) == 0 && now() - start < 300 * kMillisecond;)
-    sleep_for(kMillisecond);
-}
-
-void leave_world() {
-  tend_link();
-  Switchboard* switchboard = own_switchboard();
-  if (switchboard == nullptr) return;
-  nudge(*switchboard);
-  Link& link = *own_link;
-  const Venue venue = link.current_venue();
-  if (link.has_signed_off || link.world_left.exchange(venue.world) == venue.world || !takes_store(link))
-    return;
-  // A rank without libguard would not wait for this store to go before it looked for the next world's.
-  if (shared::load(switchboard->is_all_guarded) != 0)
-    ask(&Switchboard::leaving, patience_for_leaving(*switchboard));
-}
-
-void await_end_of_old_store(int port) {
-  Switchboard* switchboard = own_switchboard();
-  if (switchboard == nullptr) return;
-  Link& link = *own_link;
-  const Venue venue = link.current_venue();
-  if (venue.port != port || link.store_outlives_ranks || venue.world == 0 || link.world_left != venue.world)
-    return;
-  const auto has_gone = [&] { return shared::load(switchboard->world_lost) >= venue.world; };
-  for (const Nanos start = now(); !has_gone() && now() - start < patience_for_leaving(*switchboard);) {
-    nudge(*switchboard);
-    sleep_for(5 * kMillisecond);
-  }
-}
-
-void sign_off() {
-  tend_link();
-  Switchboard* switchboard = own_switchboard();
-  if (switchboard == nullptr || own_link.load()->has_signed_off) return;
-  Link& link = *own_link;
-  RunSite site(link.run);
-  const bool has_store = takes_store(link) && link.world_left != link.current_venue().world;
-  const bool has_spoken = shared::load(switchboard->served) > shared::load(own_journal().ending.time);
-  if (!has_spoken && (has_store || Household(site.residents()).has_ended))
-    ask(&Switchboard::leaving, patience_for_leaving(*switchboard));
-  link.has_signed_off = true;
-  leave_office(*switchboard);
-  // The store's server complains in the job's log if a reply finds the connection closed.
-  for (const Nanos start = now(); link.is_working && now() - start < 200 * kMillisecond;)
-    sleep_for(kMillisecond);
-}
-
-bool passes_gate(const Group& group, const Call& call, std::span<const int64_t> splits, bool may_wait) {
-  if (own_switchboard() == nullptr) tend_link();
-  const Switchboard* switchboard = own_switchboard();
-  if (switchboard == nullptr) return true;
-  Link& link = *own_link;
-  const Venue venue = link.current_venue();
-  if (venue.port == 0) return true;
-  const auto is_enrolled = [&] { return shared::load(switchboard->enrolment.world) >= venue.world; };
-  if (link.world_awaited.exchange(venue.world) != venue.world) {
-    for (const Nanos start = now(); !is_enrolled() && now() - start < kSecond;) sleep_for(kMillisecond);
-  }
-  return !is_enrolled() ||
-         link.gate.passes(venue, shared::load(switchboard->enrolment.attempt), group, call, splits, may_wait);
-}
-
-void bear_witness_for_children() {
-  const Identity self{.pid = getpid(), .machine = machine_id()};
-  const auto is_child = [&](const MappedJournal& journal) {
-    return journal->identity.parent_pid == self.pid && journal->identity.machine == self.machine;
-  };
-  for (const std::string& run : state().root.empty() ? std::vector<std::string>() : list_runs(state().root)) {
-    if (!open_switchboard(run, false) || std::ranges::none_of(map_journals(run), is_child)) continue;
-    bear_witness(run);
-    return;
-  }
 }
 
 void forget_link() { own_link = nullptr; }

@@ -8,6 +8,7 @@
 #include "journal/writer.h"
 #include "monitor/announce.h"
 #include "monitor/link.h"
+#include "monitor/requests.h"
 #include "monitor/state.h"
 #include "report/saved.h"
 #include "report/text.h"

@@ -21,6 +21,7 @@
 
 #include "monitor/last_words.h"
 #include "monitor/link.h"
+#include "monitor/requests.h"
 #include "monitor/stillness.h"
 #include "process/recording.h"
 #include "report/text.h"
