@@ -114,6 +114,9 @@ void Delegate::read_notice(const Venue& venue, const Household& household) {
   if (nodes <= meeting.index || nodes > std::min<int64_t>(int64_t{4} * household.world_size + 16, kMostNodes))
     throw BoardError("this start of the job is over");
   meeting.nodes = nodes;
+  // The store was only away.
+  if (!meeting.is_on_disk)
+    shared::store(switchboard_.world_lost, std::max<uint64_t>(switchboard_.enrolment.world, 1) - 1);
   shared::store(switchboard_.is_all_guarded, count_in(values[2]) >= household.world_size ? 1 : 0);
   if (nodes > 1) switchboard_.enrolment.has_met_others = 1;
 

@@ -32,7 +32,7 @@ bool ask(Nanos Switchboard::*request, Nanos patience) {
   return shared::load(switchboard.served) >= asked;
 }
 
-// No healthy job waits longer than this for libguard, and only when it ends.
+// A healthy job waits for libguard only where a world ends, and no longer than this.
 Nanos patience_for_leaving(const Switchboard& switchboard) {
   return std::min(kSecond + 2 * shared::load(switchboard.interval), 3 * kSecond);
 }

@@ -64,6 +64,17 @@ std::set<std::string> pull_running(const JobName& name, const std::vector<Queued
   return live;
 }
 
+// Clusters that share a home directory each have a job of this number.
+void keep_own_cluster(std::vector<JobRun>& runs) {
+  if (std::ranges::all_of(runs, [&](const JobRun& run) { return run.id.cluster == runs.front().id.cluster; }))
+    return;
+  const Words config = split_text(capture({"scontrol", "show", "config"}, 30 * kSecond).output, " =\n");
+  const auto key = std::ranges::find(config, "ClusterName");
+  const std::string own = config.end() - key >= 2 ? key[1] : "";
+  const auto is_foreign = [&](const JobRun& run) { return !run.id.cluster.empty() && run.id.cluster != own; };
+  if (!std::ranges::all_of(runs, is_foreign)) std::erase_if(runs, is_foreign);
+}
+
 }  // namespace
 
 bool JobName::matches(const StepId& id) const {
@@ -118,6 +129,7 @@ std::vector<JobRun> find_job_runs(const JobName& name) {
       runs.push_back(std::move(run));
     }
   }
+  keep_own_cluster(runs);
   std::ranges::stable_sort(runs, std::greater(), [](const JobRun& run) {
     return std::tuple(run.id.array_index, run.id.restart, run.id.step);
   });

@@ -10,7 +10,7 @@
 
 namespace guard {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepId, job, step, array_job, array_index, restart)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepId, job, step, array_job, array_index, restart, cluster)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeNote, id, launch, host, nodes, node_list, problem, is_final,
                                    was_cut_off, fault_status)
 
@@ -30,7 +30,8 @@ NodeNote describe_own_task(const std::string& launch) {
                  .step = slurm_number("SLURM_STEP_ID", -1),
                  .array_job = slurm_number("SLURM_ARRAY_JOB_ID", -1),
                  .array_index = slurm_number("SLURM_ARRAY_TASK_ID", -1),
-                 .restart = slurm_number("SLURM_RESTART_COUNT", 0)},
+                 .restart = slurm_number("SLURM_RESTART_COUNT", 0),
+                 .cluster = environment_value("SLURM_CLUSTER_NAME")},
           .launch = launch,
           .host = own_host(),
           .nodes = slurm_number("SLURM_STEP_NUM_NODES", 0),

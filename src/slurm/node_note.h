@@ -13,6 +13,8 @@ struct StepId {
   int64_t array_index = -1;
   int64_t restart = 0;  // how often the job had been requeued
 
+  std::string cluster;
+
   std::string text() const;  // "12.0"
 };
 

@@ -15,7 +15,13 @@ namespace guard {
 std::string preload_list(const std::string& library, const std::string& existing) {
   std::string list = library;
   for (const std::string& entry : split_text(existing, " :")) {
-    if (std::filesystem::path(entry).filename() != "libguard.so") list += ":" + entry;
+    const std::string name = std::filesystem::path(entry).filename();
+    // AddressSanitizer refuses to run unless it is first.
+    if (name.starts_with("libasan.") || name.starts_with("libclang_rt.asan")) {
+      list.insert(0, entry + ":");
+    } else if (name != "libguard.so") {
+      list += ":" + entry;
+    }
   }
   return list;
 }

@@ -32,7 +32,10 @@ std::string enclosing_job(const Component& first) {
 }
 
 TaskOrders make_orders(const std::string& library, bool can_pull) {
-  TaskOrders orders{.launch = new_launch_name(), .library = library, .can_pull = can_pull};
+  TaskOrders orders{.launch = new_launch_name(),
+                    .library = library,
+                    .shell_options = environment_value("SHELLOPTS"),
+                    .can_pull = can_pull};
   if (const std::string given = environment_value("GUARD_DIR"); !given.empty())
     setenv("GUARD_DIR", std::filesystem::absolute(given).c_str(), 1);
   for (const std::string& entry : own_environment()) {
@@ -99,7 +102,7 @@ void conclude(const std::string& job, const TaskOrders& orders, StepOutcome& out
 
 }  // namespace
 
-int srun_under_guard(const Words& arguments, const std::string& library) {
+int srun_under_guard(const Words& arguments, std::string (*find_library)()) {
   Words plain = arguments;
   plain.insert(plain.begin(), "srun");
   if (parse_options(environ).mode == Mode::kOff) return become_srun(plain);
@@ -108,6 +111,7 @@ int srun_under_guard(const Words& arguments, const std::string& library) {
     return become_srun(plain);
 
   const std::string job = enclosing_job(components.front());
+  const std::string library = find_library();
   const TaskOrders orders = make_orders(library, !job.empty());
   try {
     wrap_components(components, orders);

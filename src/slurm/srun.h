@@ -5,6 +5,6 @@
 
 namespace guard {
 
-int srun_under_guard(const Words& arguments, const std::string& library);
+int srun_under_guard(const Words& arguments, std::string (*find_library)());
 
 }  // namespace guard

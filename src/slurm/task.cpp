@@ -40,9 +40,9 @@ void prepare_environment(const TaskOrders& orders, const Words& command, Courier
   if (getenv("SLURM_TASK_PID") != nullptr) setenv("SLURM_TASK_PID", std::to_string(getpid()).c_str(), 1);
   const std::string name = command.front();
   int error = replace_process(command);
-  if (error == ENOENT && name.find('/') == std::string::npos) {
+  if ((error == ENOENT || error == EACCES) && name.find('/') == std::string::npos) {
     command.front() = "./" + name;
-    error = replace_process(command);
+    if (const int here = replace_process(command); here != ENOENT) error = here;
   }
   write_all(STDERR_FILENO,
             fmt::format("guard: node {} cannot run {}: {}\n", own_host(), name, strerror(error)));
@@ -74,6 +74,7 @@ void task_command(Words arguments) {
     setenv(setting.substr(0, equals).c_str(), setting.substr(equals + 1).c_str(), 0);
   }
   if (!orders.job_name.empty()) setenv("SLURM_JOB_NAME", orders.job_name.c_str(), 1);
+  if (getenv("SHELLOPTS") != nullptr) setenv("SHELLOPTS", orders.shell_options.c_str(), 1);
   Courier courier(orders);
   prepare_environment(orders, arguments, courier);
 

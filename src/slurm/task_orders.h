@@ -8,11 +8,12 @@ namespace guard {
 struct TaskOrders {
   std::string launch;  // names one use of guard-srun
   std::string library;
-  std::string evidence;   // the step's evidence folder, which the node may not see
-  std::string records;    // the node's directory for runs, unless GUARD_DIR names one
-  std::string job_name;   // SLURM_JOB_NAME as it would be under plain srun
-  bool can_pull = false;  // the allocation outlasts the step
-  Words settings;         // GUARD_* variables, as NAME=VALUE
+  std::string evidence;       // the step's evidence folder, which the node may not see
+  std::string records;        // the node's directory for runs, unless GUARD_DIR names one
+  std::string job_name;       // SLURM_JOB_NAME as it would be under plain srun
+  std::string shell_options;  // SHELLOPTS, which the shell that starts the task overwrites
+  bool can_pull = false;      // the allocation outlasts the step
+  Words settings;             // GUARD_* variables, as NAME=VALUE
 };
 
 // What goes before a task's command. `program` is `guard` as the task sees it.

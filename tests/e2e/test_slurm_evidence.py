@@ -1,6 +1,8 @@
 """How a step ends, and how the login node comes by its evidence."""
 
+import json
 import os
+import shutil
 import stat
 
 import pytest
@@ -169,9 +171,23 @@ def test_a_queued_or_unknown_job_gets_a_clear_error(job):
         assert result.returncode == 2 and message in result.stderr
 
 
+def test_another_clusters_job_of_the_same_number_is_left_out(job):
+    job.run(f"guard-srun -N2 {RAW} none")
+    (own,) = job.evidence.glob("step-*")
+    foreign = shutil.copytree(own, job.evidence / "step-29990101-000000.000-0123abcd")
+    note = json.loads((own / "step").read_text())
+    note["id"]["cluster"] = "another"
+    (foreign / "step").write_text(json.dumps(note))
+    shown = job.run(f"guard report {note['id']['job']}").stdout
+    assert own.name in shown and foreign.name not in shown, shown
+
+
 def test_old_steps_are_cleared_out_but_not_live_ones_or_those_with_findings(job):
+    checkpoint = job.evidence / "step-1000"
+    checkpoint.mkdir(parents=True)
+    os.utime(checkpoint, (1, 1))
     for number in range(130):
-        folder = job.evidence / f"step-{number:03}"
+        folder = job.evidence / f"step-20200101-000000.{number:03}-0123abcd"
         (folder / "run-001").mkdir(parents=True)
         if number != 0:
             (folder / "closed").touch()
@@ -179,5 +195,6 @@ def test_old_steps_are_cleared_out_but_not_live_ones_or_those_with_findings(job)
             (folder / "run-001" / "deadlock.finding").touch()
         os.utime(folder, (folder.stat().st_mtime - 1000 + number,) * 2)
     job.run("guard-srun -N1 true")
-    kept = {folder.name for folder in job.evidence.glob("step-???")}
-    assert kept == {f"step-{number:03}" for number in (0, 1, *range(30, 130))}
+    kept = {folder.name for folder in job.evidence.glob("step-2020*")}
+    assert kept == {f"step-20200101-000000.{number:03}-0123abcd" for number in (0, 1, *range(30, 130))}
+    assert checkpoint.exists()

@@ -165,7 +165,9 @@ void carry_through_mpi(std::vector<std::string>& command) {
     carry_through_hydra(command);
     return;
   }
-  is_direct ? carry_through_open_mpi_4(command) : carry_to_open_mpi_4_daemons();
+  // Another vendor's mpiexec, or a site's wrapper, may not take -x.
+  const bool is_open_mpi = is_direct && is_any_of(program.filename().string(), {"orterun", "prterun"});
+  is_open_mpi ? carry_through_open_mpi_4(command) : carry_to_open_mpi_4_daemons();
   carry_through_open_mpi_5();
 }
 

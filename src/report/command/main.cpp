@@ -12,7 +12,7 @@ namespace {
 
 // All but the first are what guard-srun runs on the nodes. Their arguments are not for the option parser.
 std::optional<int> dispatch_slurm(std::string_view name, const guard::Words& arguments) {
-  if (name == "srun") return guard::srun_under_guard(arguments, guard::library_path());
+  if (name == "srun") return guard::srun_under_guard(arguments, guard::library_path);
   if (name == "task") guard::task_command(arguments);
   if (name == "loaded") return guard::loaded_command();
   if (name == "parcels") return guard::parcels_command(arguments);
