@@ -16,7 +16,7 @@ constexpr auto kApptainerPrefixes = std::to_array<std::string_view>({"APPTAINER"
 
 std::string apptainer_variable(std::string_view suffix) {
   for (const std::string_view prefix : kApptainerPrefixes) {
-    std::string value = environment_value(fmt::format("{}{}", prefix, suffix).c_str());
+    std::string value = environment_value(fmt::format("{}{}", prefix, suffix));
     if (!value.empty()) return value;
   }
   return "";

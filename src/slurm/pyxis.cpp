@@ -14,9 +14,8 @@ namespace {
 // Pyxis also takes its options from the environment, and sbatch and salloc leave theirs there.
 std::string inherited_pyxis_option(const char* variable, const char* name) {
   const std::string given = environment_value(variable);
-  return !given.empty()
-             ? given
-             : environment_value(fmt::format("SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_{}", name).c_str());
+  return !given.empty() ? given
+                        : environment_value(fmt::format("SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_{}", name));
 }
 
 }  // namespace

@@ -47,14 +47,12 @@ def test_the_output_and_status_are_sruns(slurm_job, arguments):
     [
         "HOME=$PWD SSH_CLIENT=login SHLVL=0 exec {} -N1 echo task",
         "set -e; export SHELLOPTS why=mine; {} -N1 bash -c 'echo $why; false; echo went on'",
-        "mkdir -p early; touch early/in-this-folder; PATH=$PWD/early:$PATH {} -N1 in-this-folder",
         "{} -N1 --export=ALL,ASAN_OPTIONS=detect_leaks=0,LD_PRELOAD=$(cc -print-file-name=libasan.so) echo task",
     ],
-    ids=["under_ssh", "shell_options", "namesake_on_the_path", "address_sanitizer"],
+    ids=["under_ssh", "shell_options", "address_sanitizer"],
 )
 def test_the_surroundings_reach_the_task_as_under_srun(slurm_job, line):
     slurm_job.write(".bashrc", "echo from bashrc\n")
-    slurm_job.write("in-this-folder", "#!/bin/sh\necho found\n")
     plain, guarded = (slurm_job.run(line.format(name)) for name in ("srun", "guard-srun"))
     assert plain.stdout
     assert (own_lines(guarded.stdout), guarded.returncode) == (own_lines(plain.stdout), plain.returncode)

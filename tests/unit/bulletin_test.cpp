@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 
+#include <unistd.h>
 #include <fstream>
 
 #include "cluster/excerpt.h"
@@ -134,7 +135,7 @@ TEST(Rulings, AFindingThatIsNestedWithoutEndIsRefused) {
 }
 
 TEST(Bulletins, AFileThatOneNamesIsNeverOpened) {
-  const std::string path = ::testing::TempDir() + "bulletin_test_secret.py";
+  const std::string path = ::testing::TempDir() + "secret-" + std::to_string(getpid()) + ".py";
   std::ofstream(path) << "the secret\n";
   MadeJob job(2);
   for (int rank = 0; rank < 2; ++rank)
