@@ -72,6 +72,14 @@ target_link_options(guard PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-s
 configure_file(scripts/guard-srun guard-srun COPYONLY)
 target_compile_definitions(guard PRIVATE GUARD_VERSION="${PROJECT_VERSION}")
 
+# With build/python on PYTHONPATH, `import libguard` uses this build.
+file(GLOB package_files CONFIGURE_DEPENDS python/libguard/*.py python/libguard/py.typed)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/python/libguard)
+foreach(file ${package_files} ${PROJECT_BINARY_DIR}/libguard.so)
+  get_filename_component(name ${file} NAME)
+  file(CREATE_LINK ${file} ${PROJECT_BINARY_DIR}/python/libguard/${name} SYMBOLIC)
+endforeach()
+
 install(TARGETS guard guard_preload RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
 install(PROGRAMS scripts/guard-srun DESTINATION bin)
 

@@ -1,0 +1,13 @@
+"""Where the package's compiled parts are."""
+
+from pathlib import Path
+
+
+def path() -> str:
+    """The absolute path of libguard.so, for LD_PRELOAD."""
+    package = Path(__file__).absolute().parent
+    checkout = package.parents[1] / "build"
+    for directory in (package, checkout):
+        if (directory / "libguard.so").is_file():
+            return str((directory / "libguard.so").resolve())
+    raise FileNotFoundError(f"libguard.so is not in {package}; install libguard again, or build it in {checkout}")
