@@ -1,0 +1,125 @@
+// A fragment cannot know the page's theme. So its text takes the page's colour, and its own colours are
+// translucent, or are set for both text and background.
+#include "report/html.h"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+namespace guard {
+namespace {
+
+struct Palette {
+  const char* name;
+  const char* solid;  // white text is legible on it
+  const char* faint;
+  const char* highlight;
+};
+
+constexpr Palette kErrorPalette = {"error", "#d32f2f", "rgba(211,47,47,0.06)", "rgba(239,83,80,0.25)"};
+constexpr Palette kWarningPalette = {"warning", "#a86400", "rgba(255,160,0,0.07)", "rgba(255,160,0,0.28)"};
+
+// All text is inside <pre>, which MathJax leaves alone. These undo what each notebook's style sheet does to
+// it.
+constexpr std::string_view kPlainBlock =
+    "border:0;color:inherit;background-color:transparent;line-height:1.45;word-break:normal";
+constexpr std::string_view kProse = "white-space:pre-wrap;overflow-wrap:anywhere";
+
+std::string valid_utf8(const std::string& text) {
+  using Json = nlohmann::json;
+  return Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace)).get<std::string>();
+}
+
+// The length of the character that starts `text`, if it is a control or turns the direction of writing.
+size_t control_length(std::string_view text) {
+  const auto within = [&](std::string_view first, std::string_view last) {
+    const std::string_view start = text.substr(0, first.size());
+    return start >= first && start <= last;
+  };
+  if (static_cast<unsigned char>(text[0]) < ' ' || text[0] == '\x7f') return 1;
+  if (within("\xc2\x80", "\xc2\x9f")) return 2;
+  // NOLINTNEXTLINE(misc-misleading-bidirectional)
+  return within("\xe2\x80\xa8", "\xe2\x80\xae") || within("\xe2\x81\xa6", "\xe2\x81\xa9") ? 3 : 0;
+}
+
+std::string escaped(const std::string& raw) {
+  const std::string valid = valid_utf8(raw);
+  std::string html;
+  for (std::string_view rest = valid; !rest.empty();) {
+    const size_t control = control_length(rest);
+    switch (const char c = control != 0 ? ' ' : rest[0]) {
+      case '&':
+        html += "&amp;";
+        break;
+      case '<':
+        html += "&lt;";
+        break;
+      case '>':
+        html += "&gt;";
+        break;
+      case '"':
+        html += "&quot;";
+        break;
+      default:
+        html += c;
+    }
+    rest.remove_prefix(std::max<size_t>(control, 1));
+  }
+  return html;
+}
+
+std::string html_block(std::string_view style, const std::string& content) {
+  return fmt::format("<pre style=\"{};{}\">{}</pre>\n", kPlainBlock, style, content);
+}
+
+std::string html_headline(const Finding& finding, const Palette& palette) {
+  return html_block(
+      fmt::format("{};margin:0;padding:0;font-family:inherit;font-size:1.05em;font-weight:bold", kProse),
+      fmt::format("<span style=\"color:#fff;background-color:{};padding:1px 6px;border-radius:3px\">"
+                  "libguard: {}[{}]</span> {}",
+                  palette.solid, palette.name, escaped(finding.check), escaped(finding.summary)));
+}
+
+// Wrapping would break the columns, so a long line scrolls.
+std::string html_lines(const Lines& lines, const Palette& palette) {
+  std::string html;
+  for (const Line& line : lines) {
+    if (!line.source_file.empty() || (html.empty() && line.text.empty())) continue;
+    const size_t indent = std::min(line.text.find_first_not_of(' '), line.text.size());
+    const std::string text = escaped(line.text.substr(indent));
+    html.append(indent, ' ');
+    html +=
+        line.marked ? fmt::format("<b style=\"background-color:{}\">{}</b>", palette.highlight, text) : text;
+    html += '\n';
+  }
+  html.erase(html.find_last_not_of('\n') + 1);
+  return html.empty() ? "" : html_block("white-space:pre;overflow-x:auto;margin:8px 0 0;padding:0", html);
+}
+
+std::string html_help(const std::string& help) {
+  return html_block(fmt::format("{};margin:10px 0 0;padding:6px 10px;font-family:inherit;font-size:1em;"
+                                "border-radius:3px;background-color:rgba(33,150,243,0.16)",
+                                kProse),
+                    "<b>help:</b> " + escaped(help));
+}
+
+}  // namespace
+
+std::string render_html(const Finding& finding, const std::string& run) {
+  const Palette& palette = finding.severity == Severity::kError ? kErrorPalette : kWarningPalette;
+  std::string html = fmt::format(
+      "<div class=\"libguard-report\" style=\"border-left:4px solid {};background-color:{};margin:6px 0;"
+      "padding:10px 12px;text-align:left\">\n",
+      palette.solid, palette.faint);
+  html += html_headline(finding, palette) + html_lines(finding.lines, palette);
+  if (!finding.brief) {
+    for (const std::string& help : finding.help) html += html_help(help);
+    if (!run.empty()) {
+      html += html_block(fmt::format("{};margin:8px 0 0;padding:0;font-size:0.85em;opacity:0.75", kProse),
+                         "more: guard report " + escaped(run));
+    }
+  }
+  return html + "</div>\n";
+}
+
+}  // namespace guard
