@@ -44,10 +44,10 @@ function(guard_layer name)
   target_link_libraries(guard_${name} PUBLIC ${ARGN})
 endfunction()
 
-guard_layer(journal fmt::fmt-header-only)
+guard_layer(journal fmt::fmt-header-only Threads::Threads)
 guard_layer(checks guard_journal)
 guard_layer(report guard_checks nlohmann_json::nlohmann_json)
-guard_layer(process guard_journal ${CMAKE_DL_LIBS} Threads::Threads)
+guard_layer(process guard_journal ${CMAKE_DL_LIBS})
 target_include_directories(guard_process SYSTEM PRIVATE ${LIBUNWIND_INCLUDE_DIR})
 
 guard_layer(cluster guard_report)
@@ -62,7 +62,7 @@ target_link_libraries(guard_preload PRIVATE guard_cupti)
 target_link_options(guard_preload PRIVATE -static-libstdc++
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/interpose/exports.map,--exclude-libs,ALL,--gc-sections,--as-needed,-z,now,-z,defs)
 
-guard_layer(slurm guard_cluster)
+guard_layer(slurm guard_cluster ${CMAKE_DL_LIBS})
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/report/command/*.cpp)
 add_executable(guard ${command_sources})

@@ -2,13 +2,9 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <linux/futex.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
-
-#include <climits>
 
 #include "journal/reader.h"
 #include "journal/shared.h"
@@ -36,15 +32,9 @@ void Switchboard::nudge() {
   ring();
 }
 
-void Switchboard::ring() {
-  shared::add(doorbell, 1);
-  syscall(SYS_futex, &doorbell, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
-}
+void Switchboard::ring() { ring_bell(doorbell); }
 
-void Switchboard::wait(uint32_t seen, Nanos longest) {
-  const timespec timeout{longest / kSecond, longest % kSecond};
-  if (longest > 0) syscall(SYS_futex, &doorbell, FUTEX_WAIT, seen, &timeout, nullptr, 0);
-}
+void Switchboard::wait(uint32_t seen, Nanos longest) { await_bell(doorbell, seen, longest); }
 
 std::shared_ptr<Switchboard> open_switchboard(const std::string& run, bool create) {
   const std::string path = fmt::format("{}/{}", run, kSwitchboardName);

@@ -3,17 +3,21 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <linux/futex.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <sys/random.h>
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <climits>
 #include <csignal>
 #include <cstdlib>
 
 #include "journal/hash.h"
+#include "journal/shared.h"
 
 namespace guard {
 
@@ -35,6 +39,18 @@ void sleep_for(Nanos duration) {
   while (nanosleep(&left, &left) != 0 && errno == EINTR) {
   }
 }
+
+void ring_bell(uint32_t& bell) {
+  shared::add(bell, 1);
+  syscall(SYS_futex, &bell, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+}
+
+void await_bell(const uint32_t& bell, uint32_t seen, Nanos longest) {
+  const timespec timeout{longest / kSecond, longest % kSecond};
+  if (longest > 0) syscall(SYS_futex, &bell, FUTEX_WAIT, seen, &timeout, nullptr, 0);
+}
+
+pid_t thread_id() { return static_cast<pid_t>(syscall(SYS_gettid)); }
 
 std::optional<std::string> read_file(const std::string& path, size_t limit) {
   // A named pipe where a file was expected must not block the reader.
@@ -87,7 +103,7 @@ bool replace_file(const std::string& path, std::string_view bytes) {
 uint64_t unique_number() {
   uint64_t random = 0;
   if (getrandom(&random, sizeof random, GRND_NONBLOCK) != sizeof random) random = machine_id();
-  return hash_of(random, read_clock(CLOCK_REALTIME), gettid());
+  return hash_of(random, read_clock(CLOCK_REALTIME), thread_id());
 }
 
 std::vector<std::string> list_directory(const std::string& path) {

@@ -28,6 +28,14 @@ void align_clocks();
 
 void sleep_for(Nanos duration);
 
+// A counter that threads and processes sleep on. Ringing is async-signal-safe. The wait is timed by the
+// monotonic clock, and returns early if anyone has rung since the counter had the value `seen`.
+void ring_bell(uint32_t& bell);
+void await_bell(const uint32_t& bell, uint32_t seen, Nanos longest);
+
+// gettid(2), which glibc has only since 2.30.
+pid_t thread_id();
+
 std::optional<std::string> read_file(const std::string& path, size_t limit = size_t{16} << 20);
 
 // Async-signal-safe. One write(2), unless the descriptor takes less.

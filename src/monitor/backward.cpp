@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "journal/shared.h"
+#include "journal/system.h"
 #include "process/python_stack.h"
 #include "process/recording.h"
 
@@ -25,7 +26,7 @@ BackwardScope::BackwardScope() : outermost_(own_pass == 0 && !runs_autograd) {
   own_pass = shared::add(own_journal().counters.backward_passes, 1);
   const bool alone = ++open_passes == 1;
   caller_stack = alone ? own_journal().nodes[site].parent : 0;
-  caller_tid = alone ? gettid() : 0;
+  caller_tid = alone ? thread_id() : 0;
 }
 
 BackwardScope::~BackwardScope() {

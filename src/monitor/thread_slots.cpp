@@ -34,7 +34,7 @@ ThreadSlot* claim_slot() {
   if (own_slot != nullptr) [[likely]]
     return own_slot;
   thread_local const SlotReleaser at_thread_exit;
-  if (own_tid == 0) own_tid = gettid();
+  if (own_tid == 0) own_tid = thread_id();
   for (ThreadSlot& slot : own_journal().threads) {
     if (int32_t vacant = 0; std::atomic_ref(slot.tid).compare_exchange_strong(vacant, own_tid))
       return own_slot = &slot;

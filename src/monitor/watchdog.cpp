@@ -1,7 +1,5 @@
 #include "monitor/watchdog.h"
 
-#include <semaphore.h>
-
 #include <unistd.h>
 
 #include <algorithm>
@@ -81,15 +79,14 @@ class NodeSpeaker : public Speaker {
 
 class Watchdog {
  public:
-  Watchdog() { sem_init(&alarm_, 0, 0); }
-
   [[noreturn]] void run() {
     for (;;) {
+      const uint32_t rung = shared::load(alarm_);
       const uint64_t request = requests_.load();
       shielded([&] { request != answers_.load() ? say_farewell() : tick(); });
       has_open_stall_ = stalls_.is_open();
       answers_ = request;
-      rest();
+      rest(rung);
     }
   }
 
@@ -98,7 +95,7 @@ class Watchdog {
     if (farewell == Farewell::kClean && !has_open_stall_ && switchboard == nullptr) return;
     if (farewell == Farewell::kFailing) failing_ = true;
     const uint64_t request = ++requests_;
-    sem_post(&alarm_);
+    ring_bell(alarm_);
     for (const Nanos start = now(); answers_.load() < request && now() - start < patience();)
       sleep_for(kMillisecond);
   }
@@ -109,11 +106,9 @@ class Watchdog {
     return 3 * kSecond + (switchboard != nullptr ? switchboard->patience() : 0);
   }
 
-  void rest() {
+  void rest(uint32_t rung) {
     const Nanos start = now();
-    const Nanos wake = read_clock(CLOCK_MONOTONIC) + kTick;
-    const timespec until{wake / kSecond, wake % kSecond};
-    sem_clockwait(&alarm_, CLOCK_MONOTONIC, &until);
+    await_bell(alarm_, rung, kTick);
     if (now() - start > kTick + 2 * kSecond) shared::store(own_journal().vitals.resumed, now());
   }
 
@@ -202,7 +197,7 @@ class Watchdog {
     stalls_.update(job, stall);
   }
 
-  sem_t alarm_{};
+  uint32_t alarm_ = 0;
   std::atomic<uint64_t> requests_ = 0;
   std::atomic<uint64_t> answers_ = 0;
   std::atomic<bool> failing_ = false;
