@@ -41,6 +41,7 @@ def test_with_pytorch(job):
         "nll_loss2d_forward_no_reduce_kernel",
         "indexSelectSmallIndex",
         "vectorized_gather_kernel",
+        "_scatter_gather_elementwise_kernel",
     ]
 
 

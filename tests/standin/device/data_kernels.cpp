@@ -1,7 +1,10 @@
 // The few PyTorch kernels that really run, because programs and set-up code depend on their results.
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <functional>
+#include <numeric>
 #include <string_view>
 
 #include "device/kernels.h"
@@ -69,15 +72,19 @@ Task compare_integers(const Kernel&, dim3, void** arguments) {
   };
 }
 
-Task adding(int count, void* output, const void* left, const void* right, uint64_t factor,
-            uint64_t constant) {
+template <class Element>
+Element* elements(const void* address, size_t count) {
+  return reinterpret_cast<Element*>(reach(address, count * sizeof(Element)));
+}
+
+// Arithmetic is done on unsigned types, because garbage may overflow.
+template <class Unsigned>
+Task adding(int count, void* output, const void* left, const void* right, Unsigned factor,
+            Unsigned constant) {
   return [=] {
-    const auto values = [&](const void* address) {
-      return reinterpret_cast<uint64_t*>(reach(address, count * sizeof factor));
-    };
-    uint64_t* sums = values(output);
-    const uint64_t* plain = left == nullptr ? nullptr : values(left);
-    const uint64_t* scaled = right == nullptr ? nullptr : values(right);
+    auto* sums = elements<Unsigned>(output, count);
+    const Unsigned* plain = left == nullptr ? nullptr : elements<Unsigned>(left, count);
+    const Unsigned* scaled = right == nullptr ? nullptr : elements<Unsigned>(right, count);
     for (int index = 0; index < count; ++index) {
       sums[index] = (plain == nullptr ? constant : plain[index]) +
                     factor * (scaled == nullptr ? constant : scaled[index]);
@@ -88,15 +95,87 @@ Task adding(int count, void* output, const void* left, const void* right, uint64
 
 Task add_integers(const Kernel&, dim3, void** arguments) {
   const auto [output, left, right] = argument<std::array<void*, 3>>(arguments, 2);
-  return adding(argument<int>(arguments, 0), output, left, right, argument<uint64_t>(arguments, 1), 0);
+  return adding<uint64_t>(argument<int>(arguments, 0), output, left, right, argument<uint64_t>(arguments, 1),
+                          0);
 }
 
+template <class Unsigned>
 Task add_integer_constant(const Kernel& kernel, dim3, void** arguments) {
-  const auto [constant, factor] = argument<std::array<uint64_t, 2>>(arguments, 1);
+  const auto [constant, factor] = argument<std::array<Unsigned, 2>>(arguments, 1);
   const auto [output, input] = argument<std::array<void*, 2>>(arguments, 2);
   const bool on_left = std::strstr(kernel.name, "OnSelf") != nullptr;
   return adding(argument<int>(arguments, 0), output, on_left ? input : nullptr, on_left ? nullptr : input,
                 factor, constant);
+}
+
+// RoBERTa computes its positions on the device, with a comparison, casts, a running sum and a product.
+Task equate_with_constant(const Kernel&, dim3, void** arguments) {
+  struct Functor {
+    int is_inequality;
+    int64_t constant;
+  };
+  return [count = argument<int>(arguments, 0), functor = argument<Functor>(arguments, 1),
+          data = argument<std::array<void*, 2>>(arguments, 2)] {
+    const auto* input = elements<int64_t>(data[1], count);
+    std::transform(input, input + count, elements<bool>(data[0], count), [&](int64_t value) {
+      return (value != functor.constant) == (functor.is_inequality != 0);
+    });
+    return Step::done;
+  };
+}
+
+Task multiply_int32(const Kernel&, dim3, void** arguments) {
+  return [count = argument<int>(arguments, 0), data = argument<std::array<void*, 3>>(arguments, 2)] {
+    const auto* left = elements<uint32_t>(data[1], count);
+    std::transform(left, left + count, elements<uint32_t>(data[2], count), elements<uint32_t>(data[0], count),
+                   std::multiplies());
+    return Step::done;
+  };
+}
+
+template <class From, class To>
+Task casting(int count, std::array<void*, 2> data) {
+  return [=] {
+    std::copy_n(elements<From>(data[1], count), count, elements<To>(data[0], count));
+    return Step::done;
+  };
+}
+
+template <class To>
+Task cast_integers(const Kernel&, dim3, void** arguments) {
+  enum class ScalarType : int8_t { int32 = 3, int64 = 4, boolean = 11 };
+  const int count = argument<int>(arguments, 0);
+  const auto data = argument<std::array<void*, 2>>(arguments, 2);
+  // The first member of LoadWithCast.
+  switch (argument<ScalarType>(arguments, 5)) {
+    case ScalarType::int32:
+      return casting<int32_t, To>(count, data);
+    case ScalarType::int64:
+      return casting<int64_t, To>(count, data);
+    case ScalarType::boolean:
+      return casting<uint8_t, To>(count, data);
+  }
+  return {};
+}
+
+Task summing_along_rows(void* output, const void* input, size_t rows, size_t length) {
+  return [=] {
+    const auto* values = elements<uint64_t>(input, rows * length);
+    auto* sums = elements<uint64_t>(output, rows * length);
+    for (size_t start = 0; start < rows * length; start += length)
+      std::partial_sum(values + start, values + start + length, sums + start);
+    return Step::done;
+  };
+}
+
+Task cumsum_of_rows(const Kernel&, dim3, void** arguments) {
+  return summing_along_rows(argument<void*>(arguments, 0), argument<void*>(arguments, 1),
+                            argument<uint32_t>(arguments, 2), argument<uint32_t>(arguments, 3));
+}
+
+Task cumsum_of_one_row(const Kernel&, dim3, void** arguments) {
+  return summing_along_rows(argument<void*>(arguments, 1), argument<void*>(arguments, 0), 1,
+                            argument<uint32_t>(arguments, 6));
 }
 
 template <int Operands>
@@ -104,6 +183,15 @@ struct OffsetCalculator {
   int dimensions;
   uint32_t dividers[25][3];
   uint32_t byte_strides[25][Operands];
+
+  size_t offset(size_t index, int operand) const {
+    size_t bytes = 0;
+    for (int dimension = 0; dimension < dimensions; ++dimension) {
+      bytes += index % dividers[dimension][0] * byte_strides[dimension][operand];
+      index /= dividers[dimension][0];
+    }
+    return bytes;
+  }
 };
 
 // What the lambda in gpu_kernel_impl_nocast captures. Only integers are copied, since they may be indices.
@@ -117,17 +205,35 @@ template <class Integer>
 Task copy_strided(const Kernel&, dim3, void** arguments) {
   return [count = argument<int>(arguments, 0), copy = argument<StridedCopy>(arguments, 1)] {
     for (int index = 0; index < count; ++index) {
-      size_t to = 0;
-      size_t from = 0;
-      size_t rest = index;
-      for (int dimension = 0; dimension < copy.offsets.dimensions; ++dimension) {
-        const size_t size = copy.offsets.dividers[dimension][0];
-        to += rest % size * copy.offsets.byte_strides[dimension][0];
-        from += rest % size * copy.offsets.byte_strides[dimension][1];
-        rest /= size;
+      *elements<Integer>(copy.output + copy.offsets.offset(index, 0), 1) =
+          *elements<Integer>(copy.input + copy.offsets.offset(index, 1), 1);
+    }
+    return Step::done;
+  };
+}
+
+// What the lambda in _cuda_scatter_gather_internal_kernel captures.
+struct Gather {
+  OffsetCalculator<3> offsets;
+  const char* indices;
+  int64_t limit;
+  char functor;
+  char* output;
+  int64_t stride, elements;
+  const char* input;
+};
+
+Task gather_integers(const Kernel& kernel, dim3, void** arguments) {
+  return [count = argument<int>(arguments, 0), gather = argument<Gather>(arguments, 1), name = kernel.name] {
+    for (int at = 0; at < count; ++at) {
+      const int64_t index = *elements<int64_t>(gather.indices + gather.offsets.offset(at, 2), 1);
+      if (index < 0 || index >= gather.limit) {
+        throw Fault{cudaErrorAssert, assert_text("ScatterGatherKernel.cu:163", name, at % 128,
+                                                 "idx_dim >= 0 && idx_dim < index_size")};
       }
-      std::memcpy(reach(copy.output + to, sizeof(Integer)), reach(copy.input + from, sizeof(Integer)),
-                  sizeof(Integer));
+      const char* row = gather.input + gather.offsets.offset(at, 1);
+      *elements<int64_t>(gather.output + gather.offsets.offset(at, 0), 1) =
+          *elements<int64_t>(row + index * gather.stride * sizeof index, 1);
     }
     return Step::done;
   };
@@ -206,7 +312,18 @@ Model data_model(const char* name) {
   if (contiguous && has("14CompareFunctorIlEESt5arrayIPcLm3E")) return compare_integers;
   if (contiguous && has("CUDAFunctor_addIlE")) return add_integers;
   if (contiguous && (has("CUDAFunctorOnSelf_addIlE") || has("CUDAFunctorOnOther_addIlE")))
-    return add_integer_constant;
+    return add_integer_constant<uint64_t>;
+  if (contiguous && has("CUDAFunctorOnSelf_addIiE")) return add_integer_constant<uint32_t>;
+  if (contiguous && has("13AUnaryFunctorIllb") && has("16CompareEqFunctorIlE")) return equate_with_constant;
+  if (contiguous && has("13BinaryFunctorIiii") && has("10MulFunctorIiE")) return multiply_int32;
+  const bool cast =
+      has("unrolled_elementwise_kernelIZZZNS0_23direct_copy_kernel_cuda") && has("12LoadWithCast");
+  if (cast && has("clEvEUllE_")) return cast_integers<int64_t>;
+  if (cast && has("clEvEUliE_")) return cast_integers<int32_t>;
+  if (has("tensor_kernel_scan_innermost_dimIlSt4plusIlE")) return cumsum_of_rows;
+  if (has("DeviceScanKernel") && has("policy_hubIllljSt4plusIlE") && has("8NullTypeEj"))
+    return cumsum_of_one_row;
+  if (has("_cuda_scatter_gather_internal_kernelILb0ENS0_10OpaqueTypeILi8EEElE")) return gather_integers;
   const bool strided_copy = has("gpu_kernel_impl_nocastIZZZNS0_23direct_copy_kernel_cuda");
   if (strided_copy && has("clEvEUllE_")) return copy_strided<int64_t>;
   if (strided_copy && has("clEvEUliE_")) return copy_strided<int32_t>;

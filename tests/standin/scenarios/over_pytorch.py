@@ -33,6 +33,7 @@ INDEXING = {
     ),
     "few_rows": (lambda index: F.embedding(torch.tensor([0, index]).int().cuda(), ones(5, 8)), 5),
     "many_rows": (lambda index: F.embedding(gpu([0] * 40 + [index]), ones(5, 8)), 5),
+    "gather": (lambda index: gpu([[7, 8, 9]]).gather(1, gpu([[0, index]])), 3),
 }
 
 
@@ -46,6 +47,17 @@ def asserts_late(operation, limit):
         assert "device-side assert" in str(error)
     else:
         raise AssertionError("the kernel did not assert")
+
+
+def computes_positions(rows):
+    def positions(ids, table):
+        mask = ids.ne(1).int()
+        counted = ((mask.cumsum(1).int() + 3) * mask).long() + 1
+        return [ids.eq(1), counted, table.expand(rows, -1).gather(1, counted)]
+
+    ids, table = torch.randint(4, (rows, 50)), torch.randint(1 << 40, (1, 60))
+    for computed, expected in zip(positions(ids.cuda(), table.cuda()), positions(ids, table), strict=True):
+        assert torch.equal(computed.cpu(), expected)
 
 
 def profile(expects_kernels):
@@ -107,6 +119,7 @@ os.environ["STANDIN_LAG_MS"] = "600000"
 for name, case in INDEXING.items():
     forked(name, asserts_late, case)
 os.environ["STANDIN_LAG_MS"] = "20"
+forked("positions", computes_positions, [1], [3])
 forked("profile", profile, [True], [False])
 forked("train", train, *[(rank, 3) for rank in range(3)])
 print("passed")
