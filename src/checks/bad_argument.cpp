@@ -46,14 +46,15 @@ std::vector<int64_t> position_in(const TensorInfo& tensor, int64_t flat) {
   return position;
 }
 
-const char* noun_of(const Fault& fault) {
+const char* noun_of(const Fault& fault, const Stack& stack) {
+  if (holds_positions(fault, stack)) return "position";
   if (fault.rule == FaultRule::kOffsetOrder) return "offset";
   if (fault.rule == FaultRule::kNegativeRepeat) return "repeat";
   switch (fault.role) {
     case FaultRole::kClassLabel:
       return "label";
     case FaultRole::kTokenId:
-      return fault.counts_upwards != 0 ? "position" : "id";
+      return "id";
     case FaultRole::kPrediction:
       return "input";
     case FaultRole::kTarget:
@@ -75,7 +76,7 @@ bool has_range(FaultRule rule) {
          rule == FaultRule::kOffsetOrder || rule == FaultRule::kUnitInterval;
 }
 
-std::string summarise(const Fault& fault) {
+std::string summarise(const Fault& fault, const Stack& stack) {
   const std::string op = shared::text(fault.op);
   const std::string value = number_text(fault, fault.value);
   const std::string range = fault.max < fault.min ? "which has nothing to index"
@@ -99,7 +100,7 @@ std::string summarise(const Fault& fault) {
       return fmt::format("an output of {} is {}, which does not fit {} from each of {} ranks", op,
                          tensor_text(fault.other), tensor_text(fault.subject), fault.count);
     default:
-      return fmt::format("{} {} is out of range for {}, {}", noun_of(fault), value, op, range);
+      return fmt::format("{} {} is out of range for {}, {}", noun_of(fault, stack), value, op, range);
   }
 }
 
@@ -251,7 +252,7 @@ Finding outline_fault(const Process& process, const Fault& fault, const Process&
 Finding describe_fault(const Process& process, const Fault& fault, const Process& failed) {
   const Stack stack = process.stack(fault.stack);
   Finding finding = outline_fault(process, fault, failed);
-  finding.summary = summarise(fault);
+  finding.summary = summarise(fault, stack);
 
   std::string heading = shared::text(fault.op);
   if (fault.site_count != 0)
@@ -282,7 +283,7 @@ Finding describe_fault(const Process& process, const Fault& fault, const Process
                                         duration_text(delay), ending_text(failed))},
                            {"  The two may be unrelated."}});
   }
-  finding.help = advise_on_fault(fault);
+  finding.help = advise_on_fault(fault, stack);
   finding.evidence = evidence_of(fault, stack);
   return finding;
 }

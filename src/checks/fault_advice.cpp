@@ -4,12 +4,22 @@
 #include <bit>
 
 #include "checks/bad_argument.h"
+#include "checks/words.h"
 #include "journal/shared.h"
 
 namespace guard {
 namespace {
 
 constexpr int64_t kUsualIgnoreIndex = -100;
+constexpr int64_t kVocabularySized = 5000;
+
+// Whether the innermost code outside PyTorch lies in this folder of an installed package.
+bool is_called_by(const Stack& stack, std::string_view folder) {
+  const auto caller = std::find_if(stack.rbegin(), stack.rend(), [](const Frame& frame) {
+    return frame.file.find("/torch/") == std::string::npos;
+  });
+  return caller != stack.rend() && caller->file.find(folder) != std::string::npos;
+}
 
 std::string advise_on_negative_label(const Fault& fault) {
   if (fault.has_ignore_index == 0)
@@ -33,7 +43,6 @@ std::string advise_on_negative_label(const Fault& fault) {
 std::string advise_on_label(const Fault& fault) {
   const int64_t classes = fault.max + 1;
   if (fault.value < 0) return advise_on_negative_label(fault);
-  constexpr int64_t kVocabularySized = 5000;
   if (classes >= kVocabularySized && fault.largest - classes < classes / 10) {
     return fmt::format(
         "the labels go just past a vocabulary of {}. If tokens were added, call "
@@ -43,7 +52,7 @@ std::string advise_on_label(const Fault& fault) {
   if (fault.largest == classes && fault.smallest > 1) {
     return fmt::format(
         "labels run from 0 to one less than the number of classes. If yours start at 1, subtract 1. If they "
-        "start at 0, the data has one class more than the model: set num_labels to {}.",
+        "start at 0, the data has one class more than the model: set num_labels to at least {}.",
         classes + 1);
   }
   if (fault.largest == classes && fault.smallest == 1) {
@@ -98,12 +107,31 @@ std::string advise_on_id(const Fault& fault) {
       fault.largest, rows);
 }
 
-std::string advise_on_index(const Fault& fault) {
+std::string advise_on_positions(const Fault& fault) {
+  // A single run could also be every class in turn, looked up in a table of classes.
+  const bool is_batch = fault.subject.dims == 2;
+  const std::string cause = fmt::format(
+      "{}he values count upwards past the bound, so they look like positions: the sequence is longer than "
+      "the "
+      "model allows.",
+      is_batch ? "the labels are not the problem. T" : "t");
+  const int64_t excess = fault.largest - fault.max;
+  if (fault.count_start == 0) return fmt::format("{} Truncate it by at least {}.", cause, excess);
+  const int64_t start = fault.count_start - 1;
+  const int64_t room = fault.max + 1 - start;
+  return fmt::format(
+      "{} Positions start at {} here, so {} have room for {}, and the longest sequence has {}. "
+      "Truncate it, as with tokenizer(..., truncation=True, max_length={}).",
+      cause, start, counted(fault.max + 1, "row"), counted(room, "token"), room + excess, room);
+}
+
+std::string advise_on_index(const Fault& fault, const Stack& stack) {
   if (fault.role == FaultRole::kClassLabel) return advise_on_label(fault);
+  if (holds_positions(fault, stack)) return advise_on_positions(fault);
   if (fault.counts_upwards != 0) {
     return fmt::format(
-        "the values count upwards past the bound, so they look like positions: the sequence is longer "
-        "than the model allows. Truncate it by at least {}.",
+        "the indices count upwards, as from torch.arange, and go {} past the end. Check the length that they "
+        "were made for. If they are positions, the sequence is longer than the model allows.",
         fault.largest - fault.max);
   }
   if (fault.role == FaultRole::kTokenId) return advise_on_id(fault);
@@ -133,7 +161,7 @@ std::string advise_on_unit_interval(const Fault& fault) {
   return "targets must lie between 0 and 1. Rescale them, or use CrossEntropyLoss for more than two classes.";
 }
 
-std::string advise(const Fault& fault) {
+std::string advise(const Fault& fault, const Stack& stack) {
   if (fault.nan_count != 0 && fault.nan_count * 2 >= fault.count) {
     return "the NaN was made earlier: by an overflow, a division by zero, diverged weights, or a softmax "
            "over a row "
@@ -141,7 +169,7 @@ std::string advise(const Fault& fault) {
   }
   switch (fault.rule) {
     case FaultRule::kIndexRange:
-      return advise_on_index(fault);
+      return advise_on_index(fault, stack);
     case FaultRule::kCompiledIndexRange:
       return "compiled code does not keep the value. Run once with TORCHDYNAMO_DISABLE=1 to have it named.";
     case FaultRule::kOffsetOrder:
@@ -168,10 +196,22 @@ std::string advise(const Fault& fault) {
 
 }  // namespace
 
-std::vector<std::string> advise_on_fault(const Fault& fault) {
-  const std::string advice = advise(fault);
+// Anything can be indexed with a range. Only an embedding, or a language model's own code, makes it
+// positions.
+bool holds_positions(const Fault& fault, const Stack& stack) {
+  if (fault.counts_upwards == 0 || fault.role == FaultRole::kClassLabel) return false;
+  return fault.role == FaultRole::kTokenId ||
+         (fault.subject.dims == 2 && is_called_by(stack, "/transformers/models/"));
+}
+
+std::vector<std::string> advise_on_fault(const Fault& fault, const Stack& stack) {
+  const std::string advice = advise(fault, stack);
   if (advice.empty()) return {};
-  return {advice};
+  const bool is_classifier = fault.max < kVocabularySized && is_called_by(stack, "/transformers/");
+  if (!is_classifier || advice.find("num_labels") == std::string::npos) return {advice};
+  return {advice,
+          "to change the number of classes of a checkpoint, load it with from_pretrained(..., num_labels=N, "
+          "ignore_mismatched_sizes=True)."};
 }
 
 }  // namespace guard

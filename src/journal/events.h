@@ -219,7 +219,7 @@ struct Fault {
   uint8_t window_size;
   uint8_t counts_upwards;  // its row counts up by one to the bad value
   FoundBy found_by;
-  uint8_t unused;
+  uint8_t count_start;  // one more than the value that this count starts from, or 0 if that is not clear
   std::array<char, 32> op;
   uint64_t launches;  // as the header had it then
 };

@@ -70,6 +70,18 @@ bool counts_up_to(const TensorData& data, const Fault& fault) {
   return true;
 }
 
+// For Fault::count_start. Padding on the left may hold the value just below the first position, and so seem
+// to be part of the count. Only its repetition gives it away, so a count from 1 is not clear.
+uint8_t start_of_count(const TensorData& data, const Fault& fault) {
+  const int64_t row_start = fault.flat_position - fault.flat_position % row_length(data);
+  int64_t flat = fault.flat_position;
+  int64_t first = fault.value;
+  for (; flat > row_start && integer_at(data, flat - 1) == first - 1; --flat) --first;
+  if (first == 1 && flat > row_start && integer_at(data, flat - 1) == 1) first = 2;
+  // Any other start may be the continuation of a sequence.
+  return first == 0 || first == 2 ? first + 1 : 0;
+}
+
 Fault fault_of_total(FaultRule rule, int64_t total, int64_t min, int64_t max) {
   return {.count = 1, .min = min, .max = max, .value = total, .rule = rule};
 }
@@ -84,6 +96,7 @@ Scan scan_range(const TensorData& data, int64_t min, int64_t max, std::optional<
   fault->has_ignore_index = ignored ? 1 : 0;
   fault->ignore_index = ignored.value_or(0);
   fault->counts_upwards = counts_up_to(data, *fault) ? 1 : 0;
+  if (fault->counts_upwards != 0) fault->count_start = start_of_count(data, *fault);
   return fault;
 }
 

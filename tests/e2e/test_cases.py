@@ -34,13 +34,13 @@ ANSWERS = {
     "rank_never_joins": ["ranks 0-1 wait for rank 2 in init_process_group"],
     "label_ge_num_classes": ["the 3rd call", "labels must start at 0"],
     "token_id_ge_vocab": ["resize_token_embeddings"],
-    "position_overflow": ["look like positions"],
+    "position_overflow": ["look like positions", "the labels are not the problem", "max_length=32"],
     "bce_raw_logits": ["BCEWithLogitsLoss"],
     "multinomial_nan": ["all of row 1"],
     "nccl_gather_logits": ["dimension 1 differs", "(nccl, 2 ranks)"],
     "cuda_label_late": ["the 637th call", "device-side assert"],
 }
-WRONG_ADVICE = {"fsdp_skipped_branch": "pad", "position_overflow": "label"}
+WRONG_ADVICE = {"fsdp_skipped_branch": "pad", "position_overflow": "num_labels"}
 
 
 # Under torchrun the launcher and every rank import torch, so only these and the faulty cases of several ranks use it.

@@ -62,6 +62,61 @@ TEST(Advice, OneStepOfGenerationPastTheTableIsNotAnAddedToken) {
   EXPECT_THAT(advise_on_fault(fault).at(0), ::testing::HasSubstr("generate fewer tokens"));
 }
 
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+// `padding` and then first, first + 1, ..., as one row of a batch.
+Fault overlong_row(FaultRole role, std::vector<int64_t> padding, int64_t first, int64_t count) {
+  std::vector<int64_t> values = std::move(padding);
+  for (int64_t i = 0; i < count; ++i) values.push_back(first + i);
+  const std::array<int64_t, 2> sizes = {1, std::ssize(values)};
+  const std::array<int64_t, 2> strides = {sizes[1], 1};
+  return scan({.max = 33, .role = role, .subject = {.sizes = {1, sizes[1]}, .dims = 2}},
+              {values.data(), kInt64, sizes[1], sizes, strides})
+      .value_or(Fault{});
+}
+
+TEST(Advice, NamesTheLongestLengthOnlyIfTheFirstPositionIsClear) {
+  const auto advice = [](const std::vector<int64_t>& padding, int64_t first) {
+    return advise_on_fault(overlong_row(FaultRole::kTokenId, padding, first, 40)).at(0);
+  };
+  EXPECT_THAT(advice({}, 0), AllOf(HasSubstr("max_length=34)"), HasSubstr("longest sequence has 40")));
+  EXPECT_THAT(advice({}, 2), AllOf(HasSubstr("max_length=32)"), HasSubstr("longest sequence has 40")));
+  EXPECT_THAT(advice({1, 1}, 2), HasSubstr("max_length=32)"));
+  EXPECT_THAT(advice({1, 1}, 0), HasSubstr("max_length=34)"));
+  EXPECT_THAT(advice({0, 0}, 0), HasSubstr("max_length=34)"));
+  EXPECT_THAT(advice({1}, 2), AllOf(HasSubstr("by at least 8."), Not(HasSubstr("max_length"))));
+  EXPECT_THAT(advice({}, 20), AllOf(HasSubstr("by at least 26."), Not(HasSubstr("max_length"))));
+}
+
+TEST(Advice, ClearsTheLabelsOnlyForPositions) {
+  const auto clears = HasSubstr("labels are not the problem");
+  const Frame model = {"/v/site-packages/transformers/models/roberta/modeling_roberta.py", "forward", 105};
+  const Frame user = {"/home/user/train.py", "pick_labels", 7};
+  const Fault gather = overlong_row(FaultRole::kIndex, {}, 2, 40);
+  EXPECT_THAT(advise_on_fault(gather, {user, model}).at(0), clears);
+  EXPECT_THAT(advise_on_fault(gather, {model, user}).at(0), AllOf(Not(clears), HasSubstr("torch.arange")));
+  EXPECT_THAT(advise_on_fault(overlong_row(FaultRole::kClassLabel, {}, 2, 40), {model}).at(0), Not(clears));
+  EXPECT_THAT(advise_on_fault(overlong_row(FaultRole::kTokenId, {5, 9}, 34, 1), {model}).at(0), Not(clears));
+
+  Fault embedding = overlong_row(FaultRole::kTokenId, {}, 0, 40);
+  EXPECT_THAT(advise_on_fault(embedding, {user}).at(0), clears);
+  embedding.subject = {.sizes = {40}, .dims = 1};
+  EXPECT_THAT(advise_on_fault(embedding, {user}).at(0), Not(clears));
+}
+
+TEST(Advice, SaysHowToResizeTheHeadOfACheckpoint) {
+  const Stack loss = {{"/v/site-packages/transformers/loss/loss_utils.py", "fixed_cross_entropy", 36},
+                      {"/v/site-packages/torch/nn/functional.py", "cross_entropy", 3500}};
+  Fault fault{.max = 1, .value = 2, .smallest = 2, .largest = 2, .role = FaultRole::kClassLabel};
+  EXPECT_THAT(advise_on_fault(fault, loss), ::testing::ElementsAre(HasSubstr("num_labels to at least 3"),
+                                                                   HasSubstr("ignore_mismatched_sizes")));
+  EXPECT_EQ(advise_on_fault(fault, {{"/home/user/train.py", "<module>", 7}}).size(), 1U);
+  fault.value = fault.smallest = fault.largest = -1;
+  EXPECT_EQ(advise_on_fault(fault, loss).size(), 1U);
+}
+
 TEST(Scan, OffsetsMayNotDecrease) {
   const std::array<int64_t, 3> offsets = {0, 2, 1};
   const std::array<int64_t, 1> sizes = {3};
