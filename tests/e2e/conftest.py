@@ -33,6 +33,23 @@ def gpu_job(new_gpu_job):
     return new_gpu_job()
 
 
+@pytest.fixture
+def new_kernel(new_job):
+    # A GPU's machine may have no Jupyter.
+    pytest.importorskip("nbclient")
+    from notebook import Kernel
+
+    kernels = []
+
+    def make(kind=Job, **options):
+        kernels.append(Kernel(new_job(kind), **options))
+        return kernels[-1]
+
+    yield make
+    for made in kernels:
+        made.close()
+
+
 @pytest.fixture(scope="session")
 def lab(tmp_path_factory):
     made = Lab(tmp_path_factory.getbasetemp())
