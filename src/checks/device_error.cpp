@@ -102,6 +102,17 @@ Finding outline_failure(const Process& process, const Failure& failure) {
   return finding;
 }
 
+void explain_as_earlier(Finding& finding, const Failure& failure) {
+  const ErrorMeaning* meaning = meaning_of(failure);
+  finding.summary = "the CUDA context was already dead when libguard was attached";
+  finding.lines = {{fmt::format("  CUDA error {}{}", failure.cuda_code,
+                                meaning != nullptr ? fmt::format(", \"{}\"", meaning->phrase) : "")},
+                   {"  Its cause came before libguard, and so was not observed."}};
+  finding.help = {
+      "one restart is needed: only a new kernel or process can use the GPU again. Load libguard "
+      "first, then run the same code, and it will name the cause."};
+}
+
 Finding describe_failure(const Roster& roster, const Process& process, const Failure& failure) {
   Finding finding = outline_failure(process, failure);
   finding.summary = summarise(process, failure);
@@ -112,6 +123,10 @@ Finding describe_failure(const Roster& roster, const Process& process, const Fai
       {"call", failure.record != nullptr ? Value(shared::text(failure.record->call)) : Value()},
       {"stack", stack_value(process.stack(failure.record != nullptr ? failure.record->stack
                                                                     : process.ending.exception_stack))}};
+  if (failure.record != nullptr && shared::text(failure.record->call) == kAttachCall) {
+    explain_as_earlier(finding, failure);
+    return finding;
+  }
   // cuBLAS and cuDNN report an earlier kernel's crash in words of their own.
   const bool is_late =
       is_sticky_error(failure.cuda_code) || (failure.cuda_code == 0 && failure.nccl_code == 0);

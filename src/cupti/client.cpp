@@ -18,6 +18,7 @@ struct Client {
   Library library;
   void* subscriber = nullptr;
   pid_t pid = getpid();
+  std::atomic<bool> has_left = false;
   std::atomic<bool> times_kernels = false;
   std::atomic<bool> will_calm_down = false;
   std::atomic<uint64_t> launches = 0;
@@ -42,7 +43,7 @@ bool has_warmed_up(Client& client) {
 void keep_rare_callbacks(Client& client) {
   constexpr uint32_t kMostIds = 2048;
   const std::unique_lock lock(client_mutex, std::try_to_lock);
-  if (!lock || has_yielded || !client.will_calm_down.exchange(false)) return;
+  if (!lock || client.has_left || !client.will_calm_down.exchange(false)) return;
   const Library& cupti = client.library;
   cupti.enable_domain(0, client.subscriber, kDriverDomain);
   for (uint32_t id = 1; id < kMostIds; ++id) {
@@ -94,28 +95,34 @@ CuptiState subscribe(const Options& options) {
   return CuptiState::kFull;
 }
 
-}  // namespace
-
-void attach() {
-  if (state().options.cupti_mode() == CuptiMode::kOff || own_client != nullptr) return;
-  const std::lock_guard lock(client_mutex);
-  set_state(subscribe(state().options));
-}
-
-void detach() {
+void leave(bool for_good) {
   Client* client = own_client;
   if (client != nullptr && client->pid != getpid()) return;
   const std::lock_guard lock(client_mutex);
   client = own_client;
-  if (std::exchange(has_yielded, true) || client == nullptr) return;
+  has_yielded = has_yielded || for_good;
+  if (client == nullptr || client->has_left.exchange(true)) return;
   // Buffers that are still out would come back to the next client, which does not know them.
   if (constexpr uint32_t kEvenUnfinished = 1; client->times_kernels.exchange(false)) {
     client->library.disable_activity(kConcurrentKernel);
     client->library.flush(kEvenUnfinished);
   }
   client->library.unsubscribe(client->subscriber);
-  set_state(CuptiState::kYielded);
+  set_state(for_good ? CuptiState::kYielded : CuptiState::kOff);
 }
+
+}  // namespace
+
+void attach() {
+  const Client* earlier = own_client;
+  if (state().options.cupti_mode() == CuptiMode::kOff || (earlier != nullptr && !earlier->has_left)) return;
+  const std::lock_guard lock(client_mutex);
+  set_state(subscribe(state().options));
+}
+
+void detach() { leave(true); }
+
+void release() { leave(false); }
 
 void collect_kernel_times() {
   if (const Client* client = own_client; client != nullptr && client->times_kernels) client->library.flush(0);

@@ -11,6 +11,9 @@ void attach();
 // For good, before another client's first call.
 void detach();
 
+// The same, but a later attach may subscribe again.
+void release();
+
 // After a synchronize, if kernels are timed.
 void collect_kernel_times();
 

@@ -5,12 +5,14 @@
 #include "interpose/vendor_hook.h"
 #include "monitor/device_errors.h"
 #include "monitor/gpu.h"
+#include "monitor/old_threads.h"
 #include "monitor/state.h"
 
 namespace guard {
 
 // Before a call that gives a GPU work. False if there is no driver, and the call can only fail.
 inline bool prepare_gpu() {
+  recognise_thread();
   if (uses_gpu()) [[likely]]
     return true;
   shielded([] {

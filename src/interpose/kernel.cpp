@@ -2,6 +2,7 @@
 
 #include "monitor/faults.h"
 #include "monitor/membership.h"
+#include "monitor/old_threads.h"
 #include "process/python_stack.h"
 
 namespace guard {
@@ -63,6 +64,7 @@ KernelScope::KernelScope(const Kernel& kernel)
   if (in_kernel || !is_on_guard()) return;
   if (open_operation != nullptr && open_operation->role == role_) call_.name = open_operation->name;
   record_unless_helper();
+  recognise_thread();
   call_.site = count_site(call_.name, Importance::kOptional);
   if (uses_gpu()) call_.device = gpu_of(kernel.placed);
   watching_ = in_kernel = true;

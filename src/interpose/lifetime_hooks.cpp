@@ -1,11 +1,13 @@
 // The start of PyTorch, and the ways that a process ends.
-#include <dlfcn.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "interpose/hook.h"
+#include "interpose/libc_functions.h"
 #include "monitor/last_words.h"
+#include "monitor/notebook.h"
 #include "monitor/signals.h"
+#include "process/symbols.h"
 
 namespace guard {
 
@@ -26,19 +28,26 @@ sighandler_t signal_hook(int signal, sighandler_t handler) { return change_handl
 
 namespace {
 
-void (*libc_exit)(int) = nullptr;
+constinit NextFunction<void(int)> libc_exit("_exit");
 
-[[gnu::constructor]] void find_libc_exit() {
-  libc_exit = reinterpret_cast<void (*)(int)>(dlsym(RTLD_NEXT, "_exit"));
+// The program may first call these from a signal handler, where dlsym is not safe.
+[[gnu::constructor]] void on_load() {
+  find_lifetime_functions();
+  note_load();
 }
 
 }  // namespace
+
+void find_lifetime_functions() {
+  libc_exit.find();
+  find_signal_functions();
+}
 
 // os._exit, and the end of every process that multiprocessing forks.
 [[noreturn, gnu::visibility("default")]] void exit_hook(int status) __asm__("_exit");
 void exit_hook(int status) {
   if (is_awake()) on_immediate_exit(status);
-  if (libc_exit != nullptr) libc_exit(status);
+  if (auto* next = libc_exit.get()) next(status);
   for (;;) syscall(SYS_exit_group, status);
 }
 

@@ -1,21 +1,28 @@
-// Functions that a program looks up by name, as ctypes, vLLM and Triton do, which preloading alone misses.
+// Functions that a program looks up by name, as ctypes, vLLM and Triton do, which preloading alone misses,
+// and libraries that it loads after a late attach.
 #include <dlfcn.h>
 
+#include "interpose/libc_functions.h"
+#include "interpose/rebinding.h"
 #include "interpose/vendor_hook.h"
 #include "process/symbols.h"
 
 namespace guard {
 namespace {
 
-Lookup* next_dlsym() {
-  static constinit std::atomic<Lookup*> next = nullptr;
-  if (next.load(std::memory_order_relaxed) == nullptr)
-    next = reinterpret_cast<Lookup*>(loader_dlsym()(RTLD_NEXT, "dlsym"));
-  return next.load(std::memory_order_relaxed);
+using Open = void*(const char* file, int flags);
+
+constinit NextFunction<Lookup> next_dlsym("dlsym");
+constinit NextFunction<Open> next_dlopen("dlopen");
+
+void* open_and_rebind(const char* file, int flags) {
+  void* handle = next_dlopen.get()(file, flags);
+  if (handle != nullptr) rebind_new_libraries();
+  return handle;
 }
 
 void* look_up_hooked(void* handle, const char* name) {
-  return find_vendor_hook(name)->stub_for(next_dlsym()(handle, name));
+  return find_vendor_hook(name)->stub_for(next_dlsym.get()(handle, name));
 }
 
 // The driver picks a function by name, version and flags. Its choice is replaced only if it is the very
@@ -39,33 +46,55 @@ int look_up_in_driver(const Real<const char*, void**, Rest...>& real, const char
 
 }  // namespace
 
+void find_loader_functions() {
+  next_dlsym.find();
+  next_dlopen.find();
+}
+
 // RTLD_NEXT, and RTLD_DEFAULT beyond the global scope, depend on who is asking. Such lookups are passed on by
 // a jump, so that the loader still sees the program as the caller.
 extern "C" [[gnu::used]] Lookup* guard_choose_lookup(void* handle, const char* name) {
-  if (handle == RTLD_NEXT || name == nullptr || find_vendor_hook(name) == nullptr) return next_dlsym();
-  return handle == RTLD_DEFAULT && loader_dlsym()(handle, name) == nullptr ? next_dlsym() : look_up_hooked;
+  rebind_new_libraries();
+  if (handle == RTLD_NEXT || name == nullptr || find_vendor_hook(name) == nullptr) return next_dlsym.get();
+  return handle == RTLD_DEFAULT && loader_dlsym()(handle, name) == nullptr ? next_dlsym.get()
+                                                                           : look_up_hooked;
+}
+
+// So does the search for a file whose name is not a plain path. Such a library is covered at the next dlsym
+// or dlopen, which as a rule is the one that finds its first function.
+extern "C" [[gnu::used]] Open* guard_choose_open(const char* file, int /*flags*/) {
+  const std::string_view name = file != nullptr ? file : "";
+  if (name.find('/') != std::string_view::npos && name.find('$') == std::string_view::npos)
+    return open_and_rebind;
+  rebind_new_libraries();
+  return next_dlopen.get();
 }
 
 __asm__(R"(
+  .macro guard_jump_to_choice name, choose
   .pushsection .text
-  .globl dlsym
-  .type dlsym, @function
-dlsym:
+  .globl \name
+  .type \name, @function
+\name:
   .cfi_startproc
   endbr64
   subq $24, %rsp
   .cfi_adjust_cfa_offset 24
   movq %rdi, (%rsp)
   movq %rsi, 8(%rsp)
-  call guard_choose_lookup
+  call \choose
   movq (%rsp), %rdi
   movq 8(%rsp), %rsi
   addq $24, %rsp
   .cfi_adjust_cfa_offset -24
   jmp *%rax
   .cfi_endproc
-  .size dlsym, .-dlsym
+  .size \name, .-\name
   .popsection
+  .endm
+  guard_jump_to_choice dlsym, guard_choose_lookup
+  guard_jump_to_choice guard_dlopen, guard_choose_open
+  .hidden guard_dlopen
 )");
 
 GUARD_VENDOR_HOOK(kDriver, cuGetProcAddress, look_up_in_driver<int, uint64_t>);

@@ -42,9 +42,9 @@ const char* version_of(Vendor vendor, int stub) {
 
 // Another preloaded tool may wrap the function for every version.
 void* find_global(const char* symbol, const char* version) {
-  void* first = loader_dlsym()(RTLD_NEXT, symbol);
+  void* first = next_definition(symbol);
   const auto owner = first != nullptr && version != nullptr ? library_at(first) : std::nullopt;
-  if (owner && owner->file_name().starts_with("libcu")) first = dlvsym(RTLD_NEXT, symbol, version);
+  if (owner && owner->file_name().starts_with("libcu")) first = next_definition(symbol, version);
   dlerror();
   return first;
 }

@@ -1,6 +1,8 @@
 // The records of a process's work on a GPU. As in events.h, they are stored on disk as they are.
 #pragma once
 
+#include <string_view>
+
 #include "journal/events.h"
 
 namespace guard {
@@ -49,6 +51,9 @@ struct DeviceOperation {
 };
 
 enum class ErrorSource : uint8_t { kCuda, kNccl };
+
+// As the call that reported an error, it means that the error came before libguard did.
+constexpr std::string_view kAttachCall = "libguard.attach";
 
 struct DeviceError {
   uint64_t serial;

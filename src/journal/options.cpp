@@ -34,7 +34,7 @@ constexpr auto kTable = std::to_array<OptionRow>({
     {"GUARD_MODE", "on, strict, report or off", "on",
      "`on` reports, and stops a job that is proved broken. `strict` also waits for the GPU to check each "
      "index before its kernel runs, and for the other nodes to compare each call. `report` never raises and "
-     "never ends a process. `off` does nothing.",
+     "never ends a process. `off` does nothing. In a notebook the default is `strict`.",
      [](const std::string& value, Options& options) {
        return choose(value, {"on", "strict", "report", "off"}, options.mode);
      }},
@@ -107,8 +107,8 @@ std::span<const OptionRow> option_table() { return kTable; }
 // Not TMPDIR: schedulers point it at a directory that they delete with the job, evidence and all.
 std::string default_directory() { return fmt::format("/tmp/libguard-{}", geteuid()); }
 
-Options parse_options(const char* const* environment) {
-  Options options;
+Options parse_options(const char* const* environment, Mode usual_mode) {
+  Options options{.mode = usual_mode};
   options.directory = default_directory();
   for (; environment != nullptr && *environment != nullptr; ++environment) {
     const std::string_view entry = *environment;
@@ -123,8 +123,9 @@ Options parse_options(const char* const* environment) {
     if (row == kTable.end()) {
       options.complaints.push_back(complain_of_name(name));
     } else if (!row->parse(value, options)) {
-      options.complaints.push_back(
-          fmt::format("{}={} is ignored: it must be {}; using {}", name, value, row->values, row->fallback));
+      const bool stays_strict = name == "GUARD_MODE" && usual_mode == Mode::kStrict;
+      options.complaints.push_back(fmt::format("{}={} is ignored: it must be {}; using {}", name, value,
+                                               row->values, stays_strict ? "strict" : row->fallback));
     }
   }
   if (options.shared_directory.empty() && options.directory != default_directory())

@@ -40,7 +40,7 @@ struct OptionRow {
 };
 
 std::span<const OptionRow> option_table();
-Options parse_options(const char* const* environment);
+Options parse_options(const char* const* environment, Mode usual_mode = Mode::kOn);
 std::string default_directory();
 
 }  // namespace guard

@@ -66,7 +66,8 @@ std::vector<MappedJournal> map_journals(const std::string& run) {
 
 bool is_run_file(std::string_view name) {
   return name.ends_with(kJournalSuffix) || name.ends_with(kFindingSuffix) ||
-         name.ends_with(kBulletinSuffix) || name.ends_with(".partial") || name == kSwitchboardName;
+         name.ends_with(kBulletinSuffix) || name.ends_with(".partial") || name.ends_with(kChildSuffix) ||
+         name == kSwitchboardName || name == kNotebookName;
 }
 
 std::vector<Bulletin> read_bulletins(const std::string& run, std::vector<SkippedFile>* skipped) {

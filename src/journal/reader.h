@@ -13,6 +13,8 @@ constexpr std::string_view kJournalSuffix = ".journal";
 constexpr std::string_view kFindingSuffix = ".finding";
 constexpr std::string_view kBulletinSuffix = ".node";
 constexpr std::string_view kSwitchboardName = "switchboard";
+constexpr std::string_view kChildSuffix = ".child";
+constexpr std::string_view kNotebookName = "notebook";
 constexpr std::string_view kRunPrefix = "run-";
 
 using MappedJournal = std::shared_ptr<const Journal>;

@@ -190,8 +190,7 @@ std::string make_run(const std::string& root) {
   return run + slurm_suffix();
 }
 
-void remove_old_helpers(const std::string& run) {
-  constexpr size_t kKeptHelpers = 16;
+void remove_old_helpers(const std::string& run, size_t kept) {
   std::vector<Identity> ended;
   for (const MappedJournal& journal : map_journals(run)) {
     const Identity& identity = journal->identity;
@@ -199,7 +198,7 @@ void remove_old_helpers(const std::string& run) {
       ended.push_back(identity);
   }
   std::ranges::sort(ended, std::greater(), &Identity::started);
-  for (size_t i = kKeptHelpers; i < ended.size(); ++i) unlink(journal_path(run, ended[i]).c_str());
+  for (size_t i = kept; i < ended.size(); ++i) unlink(journal_path(run, ended[i]).c_str());
 }
 
 // Processes in two containers may have the same pid and start at the same moment.

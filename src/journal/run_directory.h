@@ -45,7 +45,7 @@ std::optional<std::string> find_job_run(const std::string& root, const Identity&
 std::string make_run(const std::string& root);
 
 // Workers come and go with every epoch, and each that meets a fault leaves a journal. Only the latest stay.
-void remove_old_helpers(const std::string& run);
+void remove_old_helpers(const std::string& run, size_t kept = 16);
 
 std::string journal_path(const std::string& run, const Identity& identity);
 

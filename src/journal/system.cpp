@@ -151,6 +151,11 @@ std::string environment_value(const std::string& name) {
   return value != nullptr ? value : "";
 }
 
+bool has_argument(std::string_view word) {
+  return read_file("/proc/self/cmdline").value_or("").find(fmt::format("{0}{1}{0}", '\0', word)) !=
+         std::string::npos;
+}
+
 std::string host_name() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);

@@ -83,6 +83,17 @@ Group* write_group(Journal& journal, Group group) {
   return chosen;
 }
 
+void erase_job(Journal& journal) {
+  journal.verdicts = {};
+  journal.vitals = {};
+  journal.ending = {};
+  journal.counters.open_transfers = 0;
+  journal.census = journal.inspection = {};
+  journal.groups.fill({});
+  journal.index.fill(0);
+  journal.calls.fill({});
+}
+
 void begin_wait(ThreadSlot& slot, const ThreadSlot& wait) {
   shared::store(slot.subject, wait.subject);
   shared::store(slot.kind, wait.kind);

@@ -33,4 +33,7 @@ void end_wait(ThreadSlot& slot);
 void stop_group(Verdicts& verdicts, uint64_t key, Nanos now);
 bool has_stopped(const Verdicts& verdicts, uint64_t key);
 
+// Leaves no trace of a job that this process has left. Stacks and launches stay, and serials go on.
+void erase_job(Journal& journal);
+
 }  // namespace guard

@@ -7,6 +7,7 @@
 #include "journal/system.h"
 #include "journal/writer.h"
 #include "monitor/backward.h"
+#include "monitor/old_threads.h"
 #include "monitor/requests.h"
 #include "monitor/state.h"
 #include "monitor/thread_slots.h"
@@ -103,6 +104,7 @@ Objection consult_other_nodes(const LiveGroup& group, const Call& call, std::spa
 constinit thread_local const void* native_caller = nullptr;
 
 void note_caller(Call& call) {
+  recognise_thread();
   const bool is_native = native_caller != nullptr && own_thread_state() == 0 && !is_autograd_thread();
   call.stack = is_native ? count_native_site(op_name(call.op), native_caller) : count_site(op_name(call.op));
   // A barrier in a finally block meets whatever call the other ranks are at, and hides the real error.

@@ -6,11 +6,14 @@
 #include "checks/checks.h"
 #include "cluster/mirror.h"
 #include "cluster/roll_call.h"
+#include "journal/hash.h"
 #include "journal/reader.h"
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "journal/writer.h"
 #include "monitor/link.h"
+#include "monitor/notebook.h"
+#include "monitor/output.h"
 #include "monitor/peers.h"
 #include "monitor/state.h"
 #include "process/recording.h"
@@ -45,17 +48,18 @@ Job observe_job() {
 
 bool announce(Finding& finding) {
   const std::string run = current_run();
-  attach_sources(finding);
+  attach_own_sources(finding);
+  advise_kernel(finding);
   if (!is_news(run, finding)) return false;
   const Switchboard* lost = link_state() == LinkState::kLost ? own_switchboard() : nullptr;
   if (lost != nullptr && !finding.brief && !observe_job().unheard.empty())
     append(finding.lines,
            {{}, {fmt::format("  The other nodes could not be asked: {}.", loss_text(lost->venue))}});
   static std::array<std::atomic<uint64_t>, 16> said{};
-  if (said[finding.key % said.size()].exchange(finding.key) == finding.key || !claim_finding(run, finding))
-    return false;
+  const uint64_t name = hash_of(finding.key, std::string_view(run));
+  if (said[name % said.size()].exchange(name) == name || !claim_finding(run, finding)) return false;
   const bool only_points = lost != nullptr && is_for_another_node(finding, *lost);
-  print(only_points ? render_pointer(finding, "", run) : render(finding, use_colour(), run));
+  only_points ? print(render_pointer(finding, "", run)) : print_finding(finding, run);
   if (!only_points && finding.severity == Severity::kError) mirror_run(run, state().options.shared_directory);
   return true;
 }
@@ -65,18 +69,22 @@ void enforce(const Finding& finding) {
   for (const uint64_t group : finding.broken_groups) stop_group(own_journal().verdicts, group, now());
 }
 
-void announce_pending_findings() {
-  // A rank that has closed its connections records how it ended a moment later.
+// A rank that has closed its connections records how it ended a moment later.
+std::vector<Finding> settled_findings(const std::function<Job()>& observe) {
   const Nanos deadline = now() + 1500 * kMillisecond;
   const auto is_unsettled = [](const Finding& finding) {
     return finding.provisional && finding.check == check::kRankLost;
   };
-  std::vector<Finding> findings = run_checks(observe_job());
+  std::vector<Finding> findings = run_checks(observe());
   while (std::ranges::any_of(findings, is_unsettled) && now() < deadline) {
     sleep_for(50 * kMillisecond);
-    findings = run_checks(observe_job());
+    findings = run_checks(observe());
   }
-  for (Finding& finding : findings) announce(finding);
+  return findings;
+}
+
+void announce_pending_findings() {
+  for (Finding& finding : settled_findings(observe_job)) announce(finding);
 }
 
 }  // namespace guard

@@ -4,6 +4,7 @@
 
 #include "journal/shared.h"
 #include "journal/system.h"
+#include "monitor/old_threads.h"
 #include "process/python_stack.h"
 #include "process/recording.h"
 
@@ -20,7 +21,9 @@ constinit std::atomic<int32_t> caller_tid = 0;
 
 }  // namespace
 
-BackwardScope::BackwardScope() : outermost_(own_pass == 0 && !runs_autograd) {
+BackwardScope::BackwardScope() {
+  recognise_thread();
+  outermost_ = own_pass == 0 && !runs_autograd;
   if (!outermost_) return;
   const StackId site = count_site(kBackwardSite);
   own_pass = shared::add(own_journal().counters.backward_passes, 1);

@@ -6,6 +6,7 @@
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "monitor/membership.h"
+#include "monitor/output.h"
 #include "monitor/state.h"
 #include "process/recording.h"
 #include "report/text.h"
@@ -21,7 +22,7 @@ void prepare_text(const Fault& fault) {
   Finding finding = describe_fault(process, fault, process);
   append(finding.lines,
          {{}, {"  The program caught the error, and is failing now. The two may be unrelated."}});
-  attach_sources(finding);
+  attach_own_sources(finding);
   const std::string text = render(finding, use_colour(), state().run);
   prepared_size = 0;
   prepared_size = text.copy(prepared_text.data(), prepared_text.size());
@@ -46,7 +47,7 @@ std::string explain_latest_fault() {
   const Process process = take_snapshot(own_journal());
   if (!process.fault) return "";
   Finding finding = describe_fault(process, *process.fault, process);
-  attach_sources(finding);
+  attach_own_sources(finding);
   return render(finding, false, current_run());
 }
 

@@ -26,7 +26,7 @@ struct GroupTable {
   std::array<std::atomic<const void*>, Journal::kGroups> backends{};
   std::array<std::unique_ptr<LiveGroup>, Journal::kGroups> groups;
   std::atomic<size_t> used = 0;
-  uint64_t worlds = 0;
+  uint64_t worlds = state().lateness != 0 ? 1 : 0;
   uint64_t bare_world = 0;
   std::optional<uint64_t> world_address;
   std::map<uint64_t, uint64_t> times_made;  // in this world, for names that the program can use again
@@ -100,15 +100,17 @@ LiveGroup* begin_group(const void* backend, Backend kind, const StorePath& store
   shared::store(own_journal().identity.joined, 1);
   GroupTable& table = made_once(group_table);
   if (is_default) table.world_address = store.address;
-  Group record{.key = make_key(table, store, size, is_default),
-               .size = size,
-               .rank = rank,
-               .is_default = is_default,
-               .backend = kind,
-               .is_apart = table.worlds != 0 && store.address != table.world_address};
+  Group record{
+      .key = make_key(table, store, size, is_default),
+      .size = size,
+      .rank = rank,
+      .is_default = is_default,
+      .backend = kind,
+      // Some members may have made it before libguard came to them.
+      .is_apart = state().lateness != 0 || (table.worlds != 0 && store.address != table.world_address)};
   shared::set_text(record.name, store.group_name);
   LiveGroup* group = add_group(backend, record, timeout_ms);
-  if (is_default || table.worlds == 0)
+  if (is_default || table.worlds == 0 || (state().lateness != 0 && table.used == 1))
     note_store(store.host, store.port, std::max<uint64_t>(table.worlds, 1), store.address.has_value());
   return group;
 }

@@ -13,8 +13,10 @@
 #include "monitor/device_errors.h"
 #include "monitor/faults.h"
 #include "monitor/gpu.h"
+#include "monitor/lifecycle.h"
 #include "monitor/link.h"
 #include "monitor/membership.h"
+#include "monitor/notebook.h"
 #include "monitor/requests.h"
 #include "monitor/state.h"
 #include "monitor/streams.h"
@@ -82,13 +84,13 @@ bool ran_past_verdict() {
 
 void leave_cleanly() {
   call_watchdog(Farewell::kClean);
-  if (!ran_past_verdict()) return;
+  if (!ran_past_verdict() || is_kernel()) return;
   record_ending(EndKind::kEndedByGuard, 1, 0);
   leave_at_once(1);
 }
 
 void on_normal_exit(int status, void* /*unused*/) {
-  if (getpid() != state().pid) return;
+  if (getpid() != state().pid || !is_awake()) return;
   status &= 0xff;
   record_ending(EndKind::kExit, status, 0);
   shielded(record_at_exit);
@@ -108,7 +110,7 @@ void hasten_exit() {
   if (registered.exchange(true)) return;
   on_exit(
       [](int status, void* /*unused*/) {
-        if (status == 0 || getpid() != state().pid || !has_queued_calls()) return;
+        if (status == 0 || getpid() != state().pid || !is_awake() || !has_queued_calls()) return;
         on_normal_exit(status, nullptr);
         leave_at_once(status);
       },
@@ -119,6 +121,13 @@ void watch_exit() { on_exit(on_normal_exit, nullptr); }
 
 // Not exit(): handlers and destructors would wait for the very calls that are stuck.
 void end_process() {
+  if (is_kernel()) {
+    static constinit std::atomic<Nanos> warned_of = 0;
+    const Nanos job = own_journal().groups.front().created;
+    if (warned_of.exchange(job) != job)
+      warn("this kernel's job cannot go on. If the cell does not end, restart the kernel");
+    return;
+  }
   record_ending(EndKind::kEndedByGuard, 1, 0);
   shielded(sign_off);
   flush_python_output(300 * kMillisecond);

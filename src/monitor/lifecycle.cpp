@@ -5,6 +5,8 @@
 
 #include "journal/reader.h"
 #include "journal/run_directory.h"
+#include "journal/shared.h"
+#include "journal/writer.h"
 #include "monitor/backward.h"
 #include "monitor/census.h"
 #include "monitor/communicators.h"
@@ -16,12 +18,14 @@
 #include "monitor/last_words.h"
 #include "monitor/link.h"
 #include "monitor/membership.h"
+#include "monitor/notebook.h"
 #include "monitor/peers.h"
 #include "monitor/signals.h"
 #include "monitor/state.h"
 #include "monitor/streams.h"
 #include "monitor/thread_slots.h"
 #include "monitor/watchdog.h"
+#include "process/python_exception.h"
 #include "process/python_stack.h"
 #include "process/recording.h"
 #include "process/tensor.h"
@@ -34,6 +38,27 @@ constinit std::atomic<bool> torch_is_present = false;
 namespace {
 
 constinit thread_local bool holds_unwinding = false;
+
+void forget_job() {
+  forget_groups();
+  forget_peers();
+  forget_watchdog();
+  forget_link();
+  forget_prepared_fault();
+  forget_gpu_use();
+  forget_communicators();
+  forget_graphs();
+}
+
+void forget_process() {
+  forget_job();
+  forget_thread_slot();
+  forget_backward_passes();
+  forget_streams();
+  drop_index_ring();
+}
+
+Options read_options() { return parse_options(environ, is_kernel() ? Mode::kStrict : Mode::kOn); }
 
 // The child may be a DataLoader worker, whose faults belong in this process's run.
 void before_fork() {
@@ -49,18 +74,7 @@ void after_fork_in_parent() {
 void after_fork_in_child() {
   new (&unwinding_mutex()) std::timed_mutex;
   if (phase.exchange(Phase::kOff) != Phase::kAwake) return;
-  forget_groups();
-  forget_peers();
-  forget_watchdog();
-  forget_link();
-  forget_thread_slot();
-  forget_prepared_fault();
-  forget_backward_passes();
-  forget_gpu_use();
-  forget_streams();
-  forget_communicators();
-  forget_graphs();
-  drop_index_ring();
+  forget_process();
   if (!reset_recording()) return;
   shielded([] {
     const State& parent = state();
@@ -88,26 +102,45 @@ void choose_root(State& own) {
   }
 }
 
-bool start() {
-  replace_state(new State{.options = parse_options(environ), .pid = getpid()});
+// After a detach the GPU may still write to the index ring, which names stacks and launches, so those stay.
+void prepare_recording() {
+  if (recording != nullptr && own_journal().identity.pid == getpid()) {
+    forget_job();
+    erase_job(own_journal());
+    return;
+  }
+  forget_process();
+  if (!reset_recording()) throw std::bad_alloc();
+}
+
+bool start(const EarlierWorld& world = {}) {
+  static constinit uint64_t times_late = 0;
+  const bool is_late =
+      world.existed || (has_started() && recording != nullptr && own_journal().identity.joined != 0);
+  replace_state(
+      new State{.options = read_options(), .pid = getpid(), .lateness = is_late ? ++times_late : 0});
   State& own = state();
   if (own.options.mode == Mode::kOff) return false;
 
-  if (!reset_recording()) throw std::bad_alloc();
+  prepare_recording();
   align_clocks();
   prepare_python_stacks();
   describe_process();
   choose_root(own);
-  shielded([] {
-    if (join_from_environment()) start_watchdog();
+  shielded([&] {
+    join_from_environment();
+    join_earlier_world(world);
+    if (own_journal().identity.role == Role::kRank) start_watchdog();
   });
   if (!own.options.complaints.empty() && speaks_for_job()) {
     for (const std::string& complaint : own.options.complaints) warn(complaint);
   }
   watch_exceptions();
-  watch_exit();
   watch_signals();
-  pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+  if (static constinit bool has_handlers = false; !std::exchange(has_handlers, true)) {
+    watch_exit();
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+  }
   return true;
 }
 
@@ -123,6 +156,32 @@ bool wake_up() {
     if (start()) phase = Phase::kAwake;
   });
   return is_awake();
+}
+
+bool start_again(const EarlierWorld& world) {
+  phase = Phase::kOff;
+  if ((has_torch() && !can_read_tensors()) || !start(world)) return false;
+  phase = Phase::kAwake;
+  return true;
+}
+
+void read_mode_again() {
+  const Mode mode = read_options().mode;
+  if (!is_awake() || mode == Mode::kOff) return;
+  shared::store(state().options.mode, mode);
+  shared::store(own_journal().vitals.may_stop_job, state().options.may_stop_job() ? 1 : 0);
+}
+
+// The journal goes first: a peer must never see a rank that has stopped recording its calls.
+void fall_asleep() {
+  if (!has_started() || recording == nullptr || state().pid != getpid()) return;
+  dismiss_watchdog();
+  dismiss_link();
+  leave_run();
+  phase = Phase::kOff;
+  abandon_calls(0, 0);
+  ignore_uncaught_exceptions();
+  release_signals();
 }
 
 // Nothing of PyTorch's may be looked up before this, since a miss is remembered.

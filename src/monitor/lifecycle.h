@@ -6,6 +6,8 @@
 
 namespace guard {
 
+struct EarlierWorld;
+
 enum class Phase { kAsleep, kAwake, kOff };
 
 extern std::atomic<Phase> phase;
@@ -14,6 +16,11 @@ extern std::atomic<bool> torch_is_present;
 
 bool wake_up();
 bool meet_torch();
+
+// For a late attach, which may follow a detach. False if GUARD_MODE is off.
+bool start_again(const EarlierWorld& world);
+void read_mode_again();
+void fall_asleep();
 
 inline bool is_awake() { return phase.load(std::memory_order_acquire) == Phase::kAwake; }
 

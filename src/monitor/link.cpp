@@ -12,6 +12,7 @@
 #include "journal/writer.h"
 #include "monitor/link_state.h"
 #include "monitor/membership.h"
+#include "monitor/output.h"
 #include "monitor/peers.h"
 #include "monitor/state.h"
 #include "process/recording.h"
@@ -28,6 +29,7 @@ void* run_delegate(void* argument) {
   std::optional<Delegate> delegate;
   for (;;) {
     const uint32_t rung = shared::load(switchboard.doorbell);
+    if (link.is_dismissed) return nullptr;
     Nanos next = now() + 60 * kSecond;
     link.is_working = true;
     if (shared::load(switchboard.holder) != holder_name(own_journal().identity)) {
@@ -93,7 +95,7 @@ constinit std::atomic<Link*> own_link = nullptr;
 
 Link::Link() {
   const Launcher launcher = read_launcher();
-  venue = {.job = launcher.job, .restart = launcher.restart, .port = launcher.port};
+  venue = {.job = launcher.job + state().lateness, .restart = launcher.restart, .port = launcher.port};
   shared::set_text(venue.host, launcher.host);
   shared::set_text(venue.shared_directory, state().options.shared_directory);
   expects_one_node = launcher.is_on_one_node;
@@ -181,6 +183,17 @@ LinkState link_state() {
 Nanos delegate_cpu_time() {
   const Link* link = own_link;
   return link != nullptr && link->thread_clock != 0 ? read_clock(link->thread_clock) : 0;
+}
+
+void dismiss_link() {
+  Link* link = own_link;
+  if (link == nullptr) return;
+  link->has_signed_off = link->is_dismissed = true;
+  link->is_needed = false;
+  if (Switchboard* switchboard = link->switchboard) {
+    leave_office(*switchboard);
+    switchboard->ring();
+  }
 }
 
 void forget_link() { own_link = nullptr; }

@@ -29,6 +29,8 @@ LinkState link_state();
 // The CPU time that this process has spent as the delegate.
 Nanos delegate_cpu_time();
 
+// Another rank of the node takes over the delegate.
+void dismiss_link();
 void forget_link();
 
 }  // namespace guard

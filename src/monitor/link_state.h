@@ -29,6 +29,7 @@ struct Link {
   std::atomic<clockid_t> thread_clock = 0;
   std::atomic<bool> is_working = false;
   std::atomic<bool> has_signed_off = false;
+  std::atomic<bool> is_dismissed = false;
   // The latest world in which this process has done each of these.
   std::atomic<uint64_t> world_connected = 0;
   std::atomic<uint64_t> world_left = 0;

@@ -7,6 +7,7 @@
 #include <charconv>
 #include <climits>
 
+#include "journal/family.h"
 #include "journal/hash.h"
 #include "journal/reader.h"
 #include "journal/run_directory.h"
@@ -30,8 +31,13 @@ int number_variable(const char* name) {
 
 // torchrun may restart a job on the same address.
 uint64_t rendezvous_of(uint64_t address) {
-  return hash_of(address, std::string_view(environment_value("TORCHELASTIC_RUN_ID")),
-                 std::string_view(environment_value("TORCHELASTIC_RESTART_COUNT")));
+  return state().lateness + hash_of(address, std::string_view(environment_value("TORCHELASTIC_RUN_ID")),
+                                    std::string_view(environment_value("TORCHELASTIC_RESTART_COUNT")));
+}
+
+// The children of a rank that came late are preloaded, and so on time.
+bool differ_only_in_lateness(uint64_t rendezvous, uint64_t other) {
+  return std::max(rendezvous, other) - std::min(rendezvous, other) <= UINT32_MAX;
 }
 
 void move_to_run(const std::string& run) {
@@ -47,6 +53,7 @@ void move_to_run(const std::string& run) {
     rmdir(own.run.c_str());
   }
   own.run = run;
+  if (!own.parent_run.empty() && own.parent_run != run) note_child_run(own.parent_run, run);
 }
 
 void become_rank(uint64_t rendezvous, int rank, int world_size) {
@@ -70,6 +77,10 @@ void become_rank(uint64_t rendezvous, int rank, int world_size) {
 std::optional<Ancestor> place_under_ancestor() {
   auto ancestor = state().root.empty() ? std::nullopt : find_guarded_ancestor(state().root);
   Identity& identity = own_journal().identity;
+  if (ancestor) state().parent_run = ancestor->run;
+  if (ancestor && state().forked_from == 0 && is_notebook(ancestor->run) &&
+      !has_argument("--multiprocessing-fork"))
+    ancestor.reset();
   if (ancestor && state().run.empty()) {
     const Identity& above = ancestor->identity;
     identity.role = Role::kHelper;
@@ -130,7 +141,8 @@ bool join_from_environment() {
   // A rank's children inherit its variables.
   const auto ancestor = place_under_ancestor();
   if (ancestor && (ancestor->identity.role == Role::kHelper ||
-                   (ancestor->identity.rendezvous == rendezvous && ancestor->identity.rank == rank))) {
+                   (differ_only_in_lateness(ancestor->identity.rendezvous, rendezvous) &&
+                    ancestor->identity.rank == rank))) {
     return false;
   }
   become_rank(rendezvous, rank, world_size);
@@ -156,6 +168,31 @@ void join_world(std::optional<uint64_t> address, int rank, int world_size) {
   shared::store(identity.rank, rank);
   shared::store(identity.world_size, world_size);
   shared::store(identity.joined, 1);
+}
+
+void join_earlier_world(const EarlierWorld& world) {
+  if (world.size < 2) return;
+  const uint64_t address =
+      hash_of(std::string_view(world.init_method), std::string_view(environment_value("MASTER_ADDR")),
+              number_variable("MASTER_PORT"));
+  if (own_journal().identity.role == Role::kRank || !world.init_method.empty())
+    join_world(address, world.rank, world.size);
+  if (own_journal().identity.role == Role::kRank ? !joined_existing_run : world.rank == 0)
+    warn(
+        "attached after init_process_group, so calls on the groups that already exist are not observed; "
+        "attach before it to have them checked");
+}
+
+void leave_run() {
+  const std::lock_guard lock(state().mutex);
+  Identity& identity = own_journal().identity;
+  if (state().run.empty()) return;
+  unlink(journal_path(state().run, identity).c_str());
+  // For the peers that have it mapped.
+  shared::store(identity.role, Role::kHelper);
+  if (list_directory(state().run) == std::vector{std::string(kNotebookName)})
+    unlink(fmt::format("{}/{}", state().run, kNotebookName).c_str());
+  rmdir(state().run.c_str());
 }
 
 void record_unless_helper() {

@@ -1,6 +1,5 @@
 #include "monitor/signals.h"
 
-#include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -11,6 +10,7 @@
 #include <cerrno>
 
 #include "monitor/last_words.h"
+#include "process/symbols.h"
 
 namespace guard {
 namespace {
@@ -21,23 +21,11 @@ constexpr auto kFatalSignals =
 
 constinit std::atomic<bool> watching_signals = false;
 
-template <class Function>
-Function* next_definition(std::atomic<Function*>& cache, const char* name) {
-  if (cache.load() == nullptr) cache = reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
-  return cache.load();
-}
-
-constinit std::atomic<int (*)(int, const struct sigaction*, struct sigaction*)> libc_sigaction = nullptr;
-constinit std::atomic<sighandler_t (*)(int, sighandler_t)> libc_signal = nullptr;
-
-// The program may first call these from a signal handler, where dlsym is not safe.
-[[gnu::constructor]] void find_libc_functions() {
-  next_definition(libc_sigaction, "sigaction");
-  next_definition(libc_signal, "signal");
-}
+constinit NextFunction<int(int, const struct sigaction*, struct sigaction*)> libc_sigaction("sigaction");
+constinit NextFunction<sighandler_t(int, sighandler_t)> libc_signal("signal");
 
 int real_sigaction(int signal, const struct sigaction* action, struct sigaction* previous) {
-  return next_definition(libc_sigaction, "sigaction")(signal, action, previous);
+  return libc_sigaction.get()(signal, action, previous);
 }
 
 // The signal is sent again with its original details, and arrives when this returns, so that a core dump
@@ -73,6 +61,11 @@ void reserve_signal_stack() {
 
 }  // namespace
 
+void find_signal_functions() {
+  libc_sigaction.find();
+  libc_signal.find();
+}
+
 void watch_signals() {
   // The first process of a container ignores signals that it has no handler for.
   if (getpid() == 1) return;
@@ -82,6 +75,16 @@ void watch_signals() {
     struct sigaction current {};
     if (real_sigaction(signal, nullptr, &current) == 0 && current.sa_handler == SIG_DFL)
       change_action(signal, &current, nullptr);
+  }
+}
+
+void release_signals() {
+  watching_signals = false;
+  const struct sigaction default_action {};
+  for (const int signal : kFatalSignals) {
+    struct sigaction current {};
+    if (real_sigaction(signal, nullptr, &current) == 0 && current.sa_sigaction == stand_in)
+      real_sigaction(signal, &default_action, nullptr);
   }
 }
 
@@ -95,7 +98,7 @@ int change_action(int signal, const struct sigaction* action, struct sigaction* 
 }
 
 sighandler_t change_handler(int signal, sighandler_t handler) {
-  const sighandler_t previous = next_definition(libc_signal, "signal")(signal, handler);
+  const sighandler_t previous = libc_signal.get()(signal, handler);
   if (!is_watched(signal) || previous == SIG_ERR) return previous;
   const struct sigaction own = stand_in_action();
   if (handler == SIG_DFL) real_sigaction(signal, &own, nullptr);

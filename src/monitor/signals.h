@@ -7,7 +7,9 @@
 
 namespace guard {
 
+void find_signal_functions();
 void watch_signals();
+void release_signals();
 
 // What the program's sigaction() and signal() do under libguard. Both are async-signal-safe once libc's
 // functions have been found.

@@ -1,10 +1,9 @@
 #include "monitor/state.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 #include <csignal>
 
-#include "journal/system.h"
+#include "monitor/output.h"
 
 namespace guard {
 namespace {
@@ -12,6 +11,8 @@ namespace {
 constinit State* current_state = nullptr;
 
 }  // namespace
+
+bool has_started() { return current_state != nullptr; }
 
 State& state() { return *current_state; }
 
@@ -38,10 +39,6 @@ std::optional<pthread_t> start_thread(const char* name, void* (*run)(void*), voi
   pthread_detach(thread);
   return thread;
 }
-
-void print(std::string_view text) { write_to_stderr(text); }
-
-bool use_colour() { return state().options.colour_allowed && isatty(STDERR_FILENO) != 0; }
 
 void warn(const std::string& message) { print(fmt::format("libguard: warning: {}\n", message)); }
 

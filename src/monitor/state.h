@@ -18,6 +18,10 @@ struct State {
   pid_t forked_from = 0;
   std::string root;        // empty if nothing can be recorded
   std::string latest_run;  // under `root` when this process woke
+  std::string parent_run;  // of the nearest guarded process above this one
+  // Not zero if libguard came after init_process_group. Such a rank cannot number its worlds as others do, so
+  // it shares a job only with ranks that came late as often.
+  uint64_t lateness = 0;
 
   std::recursive_mutex mutex;        // for the run, and for making and destroying groups
   std::string run;                   // empty until the journal is in a file
@@ -25,6 +29,7 @@ struct State {
   std::atomic<bool> warned = false;
 };
 
+bool has_started();
 State& state();
 void replace_state(State* fresh);
 std::string current_run();
@@ -32,8 +37,6 @@ std::string current_run();
 // Detached, and with every signal blocked, so that it never takes one that the program's own threads expect.
 std::optional<pthread_t> start_thread(const char* name, void* (*run)(void*), void* argument);
 
-void print(std::string_view text);
-bool use_colour();
 void warn(const std::string& message);
 
 // The first fault inside libguard gets a warning, and later ones are silent.

@@ -19,6 +19,7 @@
 
 #include "monitor/last_words.h"
 #include "monitor/link.h"
+#include "monitor/output.h"
 #include "monitor/requests.h"
 #include "monitor/stillness.h"
 #include "process/recording.h"
@@ -79,8 +80,8 @@ class NodeSpeaker : public Speaker {
 
 class Watchdog {
  public:
-  [[noreturn]] void run() {
-    for (;;) {
+  void run() {
+    while (!is_dismissed_) {
       const uint32_t rung = shared::load(alarm_);
       const uint64_t request = requests_.load();
       shielded([&] { request != answers_.load() ? say_farewell() : tick(); });
@@ -88,6 +89,13 @@ class Watchdog {
       answers_ = request;
       rest(rung);
     }
+    has_gone_ = true;
+  }
+
+  void dismiss() {
+    is_dismissed_ = true;
+    ring_bell(alarm_);
+    for (const Nanos start = now(); !has_gone_ && now() - start < patience();) sleep_for(kMillisecond);
   }
 
   void call(Farewell farewell) {
@@ -201,6 +209,8 @@ class Watchdog {
   std::atomic<uint64_t> requests_ = 0;
   std::atomic<uint64_t> answers_ = 0;
   std::atomic<bool> failing_ = false;
+  std::atomic<bool> is_dismissed_ = false;
+  std::atomic<bool> has_gone_ = false;
   std::atomic<bool> has_open_stall_ = false;
   std::optional<MemoryLimit> memory_;
   CpuMeter cpu_;
@@ -219,9 +229,16 @@ constinit std::atomic<Watchdog*> own_watchdog = nullptr;
 void start_watchdog() {
   if (own_watchdog != nullptr || current_run().empty()) return;
   auto watchdog = std::make_unique<Watchdog>();
-  const auto run = [](void* self) -> void* { static_cast<Watchdog*>(self)->run(); };
+  const auto run = [](void* self) -> void* {
+    static_cast<Watchdog*>(self)->run();
+    return nullptr;
+  };
   if (!start_thread("libguard", run, watchdog.get())) return;
   own_watchdog = watchdog.release();
+}
+
+void dismiss_watchdog() {
+  if (Watchdog* watchdog = own_watchdog.exchange(nullptr)) watchdog->dismiss();
 }
 
 void forget_watchdog() { own_watchdog = nullptr; }

@@ -4,6 +4,7 @@
 namespace guard {
 
 void start_watchdog();
+void dismiss_watchdog();
 void forget_watchdog();
 
 enum class Farewell { kClean, kFailing };

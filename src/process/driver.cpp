@@ -38,6 +38,9 @@ constinit Function<int*, int, int> get_attribute("cuDeviceGetAttribute");
 constinit Function<char*, int, int> get_name("cuDeviceGetName");
 constinit std::array<std::atomic<void*>, 64> known_contexts{};
 
+constinit Function<int, unsigned*, int*> get_primary_state("cuDevicePrimaryCtxGetState");
+constinit Function<void**, int> retain_primary("cuDevicePrimaryCtxRetain");
+constinit Function<int> release_primary("cuDevicePrimaryCtxRelease_v2");
 constinit Function<void**> get_context("cuCtxGetCurrent");
 constinit Function<void*> set_context("cuCtxSetCurrent");
 constinit Function<int*> get_context_device("cuCtxGetDevice");
@@ -111,6 +114,31 @@ void remember_context() {
 }
 
 void forget_contexts() { std::ranges::fill(known_contexts, nullptr); }
+
+// Retaining a context that is not active would make it, at the cost of hundreds of megabytes.
+std::optional<int> adopt_contexts() {
+  std::optional<int> worst;
+  void* own = nullptr;
+  get_context(&own);
+  for (int device = 0; device < std::ssize(known_contexts); ++device) {
+    unsigned flags = 0;
+    int is_active = 0;
+    int error = get_primary_state(device, &flags, &is_active);
+    if (error != 0 && !is_sticky_error(error)) break;
+    if (error == 0 && is_active == 0) continue;
+    void* context = nullptr;
+    if (error == 0 && (error = retain_primary(&context, device)) == 0) {
+      known_contexts[device] = context;
+      error = set_context(context);
+      // Asking the legacy stream would spoil a capture on any blocking stream.
+      if (error == 0 && !capture_of(nullptr)) error = query(nullptr);
+      set_context(own);
+      release_primary(device);
+    }
+    if (!worst || is_sticky_error(error)) worst = error;
+  }
+  return worst;
+}
 
 std::optional<uint64_t> capture_of(void* stream) {
   constexpr int kBehindCapture = 906;

@@ -41,6 +41,10 @@ class ContextLoan {
 void remember_context();
 void forget_contexts();
 
+// Remembers the contexts that the runtime has already made. Returns the error that they are in, or zero, and
+// nothing if there are none.
+std::optional<int> adopt_contexts();
+
 // The id of the capture that a stream is in. A stream that cannot be used just now counts as captured.
 std::optional<uint64_t> capture_of(void* stream);
 

@@ -32,7 +32,7 @@ constinit Import<void(void*)> drop_reference("Py_DecRef");
 constinit Import<void(void**, void**, void**)> get_handled("PyErr_GetExcInfo");
 constinit Import<void()> clear_error("PyErr_Clear");
 
-ExceptionHandler* exception_handler = nullptr;
+constinit std::atomic<ExceptionHandler*> exception_handler = nullptr;
 
 struct Drop {
   void operator()(void* object) const { drop_reference(object); }
@@ -81,20 +81,26 @@ void cut_own_report(void* exception) {
                   "libguard stopped this call; its report is above"));
 }
 
-void report_uncaught(void* exception, void* traceback) {
-  const std::string type = text_of(attribute(attribute(exception, "__class__").get(), "__name__").get());
-  const std::string message = text_of(exception);
-  cut_own_report(exception);
+// Returns the earliest exception that was being handled when this one was raised, if any was.
+Reference follow_chain(void* exception, void (*visit)(void* exception)) {
   constexpr int kLongestChain = 20;
   Reference first;
   for (int depth = 0; depth < kLongestChain; ++depth) {
     Reference context = attribute(first ? first.get() : exception, "__context__");
     if (!attribute(context.get(), "args")) break;
-    cut_own_report(context.get());
+    visit(context.get());
     first = std::move(context);
   }
-  exception_handler({message.empty() ? type : type + ": " + message, record_traceback(traceback),
-                     record_traceback(attribute(first.get(), "__traceback__").get())});
+  return first;
+}
+
+void report_uncaught(void* exception, void* traceback) {
+  ExceptionHandler* handler = exception_handler;
+  if (handler == nullptr) return;
+  const UncaughtException described = describe_exception(exception, traceback);
+  cut_own_report(exception);
+  follow_chain(exception, cut_own_report);
+  handler(described);
 }
 
 // mp.spawn catches whatever its function raises, opens a file to leave it for the parent, and exits.
@@ -130,6 +136,16 @@ void* flush_streams(void* /*unused*/) {
 }
 
 }  // namespace
+
+UncaughtException describe_exception(void* exception, void* traceback) {
+  const std::string type = text_of(attribute(attribute(exception, "__class__").get(), "__name__").get());
+  const std::string message = text_of(exception);
+  const Reference first = follow_chain(exception, [](void* /*earlier*/) {});
+  return {message.empty() ? type : type + ": " + message, record_traceback(traceback),
+          record_traceback(attribute(first.get(), "__traceback__").get())};
+}
+
+void ignore_uncaught_exceptions() { exception_handler = nullptr; }
 
 void watch_uncaught_exceptions(ExceptionHandler* handler) {
   static constinit std::atomic<bool> watching = false;

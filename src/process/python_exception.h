@@ -13,12 +13,18 @@ struct UncaughtException {
   StackId first_stack;  // of the earliest exception that was being handled when it was raised
 };
 
+// The caller holds the GIL.
+UncaughtException describe_exception(void* exception, void* traceback);
+
 // Runs with the GIL, just before the traceback is printed.
 using ExceptionHandler = void(const UncaughtException&);
 
 // If the caller does not hold the GIL, it takes effect a moment later. A report that is an exception's
 // message has been printed already, so it is cut from the traceback.
 void watch_uncaught_exceptions(ExceptionHandler* handler);
+
+// Python cannot remove an audit hook, so it stays and does nothing.
+void ignore_uncaught_exceptions();
 
 // Writes out what the program has printed, from a thread of its own. Gives up after `patience`.
 void flush_python_output(Nanos patience);

@@ -4,6 +4,7 @@
 
 #include "journal/shared.h"
 #include "journal/system.h"
+#include "process/cells.h"
 
 namespace guard {
 
@@ -17,6 +18,10 @@ bool reset_recording() {
   madvise(memory, sizeof(Recording), MADV_NOHUGEPAGE);
   recording = static_cast<Recording*>(memory);
   return true;
+}
+
+void forget_cached_stacks() {
+  for (std::atomic<uint64_t>& entry : recording->stack_cache) entry.store(0, std::memory_order_relaxed);
 }
 
 uint32_t stack_room_used() {
@@ -40,7 +45,7 @@ StackBuilder::~StackBuilder() {
 
 void StackBuilder::add(std::string_view file, std::string_view function, int line) {
   if (failed_) return;
-  id_ = recording->stacks.child(own_journal(), id_, file, function, line);
+  id_ = recording->stacks.child(own_journal(), id_, shown_name(file), function, line);
   failed_ = id_ == 0;
 }
 

@@ -27,6 +27,8 @@ inline Journal& own_journal() { return recording->journal; }
 // Starts an empty recording in private memory, at the same address as any earlier one. Safe after fork.
 bool reset_recording();
 
+void forget_cached_stacks();
+
 // The share of the room for stacks that is in use, in percent.
 uint32_t stack_room_used();
 

@@ -13,6 +13,12 @@
 namespace guard {
 namespace {
 
+constinit std::atomic<void*> global_scope = nullptr;  // null unless libguard was loaded late
+
+void* look_up(void* handle, const char* name, const char* version) {
+  return version != nullptr ? dlvsym(handle, name, version) : loader_dlsym()(handle, name);
+}
+
 // Forwarding to a hook, in this copy of libguard or in another, could loop for ever.
 bool is_in_libguard(void* address) {
   Dl_info info{};
@@ -24,7 +30,7 @@ bool is_in_libguard(void* address) {
 
 void* search(const char* name) {
   // Another preloaded tool that wraps the same function comes first, and keeps working.
-  if (void* next = loader_dlsym()(RTLD_NEXT, name)) return next;
+  if (void* next = next_definition(name)) return next;
   // Python loads PyTorch with RTLD_LOCAL, which hides it from RTLD_NEXT.
   if (void* address = find_in_library("libtorch_cpu.so", name)) return address;
   // RTLD_NEXT also skips the executable, which is where a static Python has its functions.
@@ -43,6 +49,19 @@ Lookup* loader_dlsym() {
   if (found.load(std::memory_order_relaxed) == nullptr)
     found = reinterpret_cast<Lookup*>(dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5"));
   return found.load(std::memory_order_relaxed);
+}
+
+void note_late_load() { global_scope = dlopen(nullptr, RTLD_LAZY); }
+
+bool was_loaded_late() { return global_scope != nullptr; }
+
+void* next_definition(const char* name, const char* version) {
+  void* address = was_loaded_late() ? look_up(global_scope, name, version) : nullptr;
+  // A program that takes a function's address offers its own jump slot as that function, which leads to the
+  // hook.
+  const auto owner = address != nullptr ? library_at(address) : std::nullopt;
+  return owner && !owner->path.empty() && !is_in_libguard(address) ? address
+                                                                   : look_up(RTLD_NEXT, name, version);
 }
 
 std::vector<LoadedLibrary> loaded_libraries() {
@@ -80,7 +99,7 @@ void* find_in_library(const std::string& path, const char* name, const char* ver
   void* handle = path.empty() ? nullptr : dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   void* address = nullptr;
   if (handle != nullptr) {
-    address = version != nullptr ? dlvsym(handle, name, version) : loader_dlsym()(handle, name);
+    address = look_up(handle, name, version);
     dlclose(handle);
   }
   dlerror();

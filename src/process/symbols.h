@@ -16,6 +16,13 @@ void* find_symbol(const char* name);
 using Lookup = void*(void* handle, const char* name);
 Lookup* loader_dlsym();
 
+// For a libguard that was not preloaded. It is then in no scope, and so every definition comes after it.
+void note_late_load();
+bool was_loaded_late();
+
+// The global definition that libguard's own comes before, or null. `version` may be null.
+void* next_definition(const char* name, const char* version = nullptr);
+
 struct LoadedLibrary {
   std::string path;  // empty for the program itself
   uintptr_t begin = 0;
@@ -65,6 +72,24 @@ class Import {
   const char* name_;
   std::atomic<void*> address_ = nullptr;
   std::atomic<bool> searched_ = false;
+};
+
+// The function of the C library, or of another tool, that a hook forwards to. One that may first be needed in
+// a signal handler is found beforehand.
+template <class Function>
+class NextFunction {
+ public:
+  explicit constexpr NextFunction(const char* name) : name_(name) {}
+
+  void find() { address_.store(next_definition(name_), std::memory_order_relaxed); }
+  Function* get() {
+    if (address_.load(std::memory_order_relaxed) == nullptr) find();
+    return reinterpret_cast<Function*>(address_.load(std::memory_order_relaxed));
+  }
+
+ private:
+  const char* name_;
+  std::atomic<void*> address_ = nullptr;
 };
 
 // Whether an object's class is exactly the one with this virtual table, which it points two words into.

@@ -1,0 +1,88 @@
+"""Tells the library about IPython's cells, and has each failing one explained."""
+
+import ast
+import json
+import linecache
+import os
+import sys
+from typing import Any
+
+from libguard._library import encoded, library
+from libguard._outlet import Outlet
+
+_REPORT = "libguard: error["
+
+
+def _without_report(traceback: list[str], error: BaseException) -> list[str]:
+    """The report is shown on its own, so the traceback keeps only its headline."""
+    message = str(error)
+    if not message.startswith(_REPORT):
+        return traceback
+    return [part.replace(message, message.partition("\n")[0]) for part in traceback]
+
+
+class Notebook:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._pid = os.getpid()
+        self._outlet = Outlet(shell)
+        self._labels: dict[str, int] = {}
+        self._earlier_error = getattr(sys, "last_value", None)
+        self._show_traceback = shell._showtraceback
+        self._is_closed = False
+        library().guard_set_notebook(self._outlet.descriptor)
+        self._add_cells()
+        shell.events.register("pre_run_cell", self._begin_cell)
+        shell.events.register("post_run_cell", self._end_cell)
+        shell.ast_transformers.append(self)
+        shell._showtraceback = self._show_short_traceback
+
+    def close(self) -> None:
+        shell = self._shell
+        self._is_closed = True
+        shell.events.unregister("pre_run_cell", self._begin_cell)
+        shell.events.unregister("post_run_cell", self._end_cell)
+        if self in shell.ast_transformers:
+            shell.ast_transformers.remove(self)
+        if shell._showtraceback == self._show_short_traceback:
+            shell._showtraceback = self._show_traceback
+        library().guard_set_notebook(-1)
+        self._outlet.close()
+
+    def show_waiting(self) -> None:
+        self._outlet.show_waiting()
+
+    def visit(self, tree: ast.AST) -> ast.AST:
+        """IPython calls this once a cell has its file name, and before it runs. The code stays as it is."""
+        self._add_cells()
+        return tree
+
+    def _add_cells(self) -> None:
+        for file, number in list(getattr(self._shell.compile, "_filename_map", {}).items()):
+            if self._labels.get(file) != number:
+                self._labels[file] = number
+                text = "".join(linecache.getlines(file))
+                library().guard_add_cell(os.fsencode(file), encoded(f"In[{number}]"), encoded(text))
+
+    def _begin_cell(self, _info: object = None) -> None:
+        self._earlier_error = getattr(sys, "last_value", None)
+        library().guard_begin_cell()
+
+    def _end_cell(self, result: Any) -> None:
+        if self._is_closed or os.getpid() != self._pid:
+            return
+        error = getattr(result, "error_in_exec", None)
+        # A magic such as %%time may show the traceback by itself, and let the cell succeed.
+        if error is None and (latest := getattr(sys, "last_value", None)) is not self._earlier_error:
+            error = latest
+        self._earlier_error = None
+        reports = json.loads(library().guard_judge_cell(error, error.__traceback__)) if error is not None else []
+        library().guard_end_cell()
+        self._outlet.show_waiting()
+        for report in reports:
+            self._outlet.show(report)
+
+    def _show_short_traceback(self, kind: type, error: BaseException, traceback: Any) -> None:
+        if not self._is_closed and isinstance(traceback, list):
+            traceback = _without_report(traceback, error)
+        self._show_traceback(kind, error, traceback)

@@ -1,0 +1,65 @@
+"""Receives what libguard has to say, in this process and in its forked children, and shows it in the notebook."""
+
+import json
+import os
+import select
+import socket
+import sys
+import threading
+from typing import Any
+
+_LONGEST_MESSAGE = 1 << 20
+
+
+class Outlet:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._pid = os.getpid()
+        self._reader, self._writer = socket.socketpair(type=socket.SOCK_DGRAM)
+        self._reader.setblocking(False)
+        self._lock = threading.RLock()
+        self._shown: set[str] = set()
+        self._is_closed = False
+        # A cell that hangs never ends, and that is when its report is needed most.
+        self._thread = threading.Thread(target=self._listen, name="libguard", daemon=True)
+        self._thread.start()
+
+    @property
+    def descriptor(self) -> int:
+        return self._writer.fileno()
+
+    def _listen(self) -> None:
+        waiting = select.poll()
+        waiting.register(self._reader, select.POLLIN)
+        while not self._is_closed:
+            waiting.poll()
+            self.show_waiting()
+
+    def show_waiting(self) -> None:
+        if os.getpid() != self._pid:
+            return
+        with self._lock:
+            while True:
+                try:
+                    message = self._reader.recv(_LONGEST_MESSAGE).decode(errors="replace")
+                except BlockingIOError:
+                    return
+                if message.startswith("{"):
+                    self.show(json.loads(message))
+                elif message:
+                    print(message, end="", file=sys.stderr, flush=True)
+
+    def show(self, report: dict[str, Any]) -> None:
+        with self._lock:
+            if report["id"] not in self._shown:
+                self._shown.add(report["id"])
+                self._shell.display_pub.publish({"text/plain": report["text"], "text/html": report["html"]})
+
+    def close(self) -> None:
+        if os.getpid() == self._pid:
+            self._is_closed = True
+            self._writer.send(b"")
+            self._thread.join()
+            self.show_waiting()
+        self._reader.close()
+        self._writer.close()

@@ -1,0 +1,9 @@
+// Each of these finds what some of the hooks on the C library forward to.
+#pragma once
+
+namespace guard {
+
+void find_lifetime_functions();
+void find_loader_functions();
+
+}  // namespace guard

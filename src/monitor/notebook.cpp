@@ -1,0 +1,143 @@
+#include "monitor/notebook.h"
+
+#include <unistd.h>
+
+#include "checks/bad_argument.h"
+#include "checks/cuda_errors.h"
+#include "journal/family.h"
+#include "journal/hash.h"
+#include "journal/run_directory.h"
+#include "journal/shared.h"
+#include "journal/system.h"
+#include "monitor/announce.h"
+#include "monitor/device_errors.h"
+#include "monitor/faults.h"
+#include "monitor/output.h"
+#include "monitor/state.h"
+#include "process/recording.h"
+#include "report/saved.h"
+
+namespace guard {
+namespace {
+
+constinit pid_t loading_pid = 0;
+constinit std::atomic<pid_t> declared_pid = 0;
+
+// These belong to the thread that runs cells.
+constinit Nanos cell_began = 0;
+constinit const Finding* fault_of_earlier_cell = nullptr;
+
+bool has_kernel_command() {
+  static const bool found = has_argument("ipykernel_launcher") || has_argument("colab_kernel_launcher");
+  return found;
+}
+
+// The journal gets no ending, because the kernel goes on, and its peers must not take it for lost.
+Job job_if_failed(const UncaughtException& exception, Nanos time) {
+  Job job = observe_job();
+  for (Process& process : job.processes) {
+    if (process.fault && process.fault->time < cell_began && process.fault->found_by != FoundBy::kDevice)
+      process.fault.reset();
+    if (!is_same_process(process.identity, own_journal().identity)) continue;
+    if (process.device_error && process.device_error->time < cell_began && process.device_error->sticky == 0)
+      process.device_error.reset();
+    process.ending = {
+        .exception_time = time, .stack = exception.first_stack, .exception_stack = exception.stack};
+    shared::set_text(process.ending.exception, exception.text);
+  }
+  return job;
+}
+
+bool is_of_this_cell(const Finding& finding) {
+  return finding.severity == Severity::kError && finding.time >= cell_began;
+}
+
+bool says_kernel_is_lost(const Finding& finding) {
+  return finding.check == check::kRankLost &&
+         std::ranges::count(finding.culprits, own_journal().identity.rank) != 0;
+}
+
+void announce_failure(const UncaughtException& exception) {
+  const Nanos time = now();
+  const std::vector<Finding> saved = load_findings(current_run());
+  for (Finding& finding : settled_findings([&] { return job_if_failed(exception, time); })) {
+    const bool lost_a_peer = finding.check == check::kRankLost && !says_kernel_is_lost(finding);
+    if (!lost_a_peer && (!is_of_this_cell(finding) || says_kernel_is_lost(finding))) continue;
+    // The same fault in another cell is news.
+    const auto earlier = std::ranges::find(saved, finding.key, &Finding::key);
+    if (!lost_a_peer && earlier != saved.end() && earlier->time < cell_began)
+      finding.key = hash_of(finding.key, cell_began);
+    announce(finding);
+  }
+}
+
+std::optional<Finding> describe_own_fault() {
+  if (shared::load(own_journal().fault.serial) == 0) return std::nullopt;
+  const Process process = take_snapshot(own_journal());
+  if (!process.fault || process.fault->found_by == FoundBy::kDevice) return std::nullopt;
+  Finding finding = describe_fault(process, *process.fault, process);
+  attach_own_sources(finding);
+  return finding;
+}
+
+}  // namespace
+
+void note_load() { loading_pid = getpid(); }
+
+bool is_kernel() { return declared_pid == getpid() || (loading_pid == getpid() && has_kernel_command()); }
+
+void declare_kernel(bool is_one) { declared_pid = is_one ? getpid() : 0; }
+
+void begin_cell() {
+  cell_began = now();
+  // A cell's code is freed once it has run, and the next one's may get its address.
+  forget_cached_stacks();
+  if (const std::string run = current_run(); !run.empty()) remove_old_helpers(run, 0);
+}
+
+Value::List judge_cell(const UncaughtException& exception) {
+  const DeviceError& error = own_journal().device_error;
+  if (shared::load(error.sticky) != 0 && error.time < cell_began && is_gpu_exception(exception.text))
+    warn("the GPU has been unusable since an earlier CUDA error, and stays so until the kernel is restarted");
+  record_compiled_fault(exception.text, exception.stack);
+  shared::store(own_journal().ending.exception_stack, exception.stack);
+  look_for_unseen_error(exception.text);
+  announce_failure(exception);
+
+  Value::List reports;
+  for (const std::string& run : run_and_offspring(current_run())) {
+    for (const Finding& finding : load_findings(run)) {
+      if (is_of_this_cell(finding)) reports.push_back(report_value(finding, run));
+    }
+  }
+  return reports;
+}
+
+// Otherwise the kernel's end, hours later, would be put down to it.
+void end_cell() {
+  const std::lock_guard lock(state().mutex);
+  std::optional<Finding> fault = describe_own_fault();
+  if (!fault) return;
+  delete std::exchange(fault_of_earlier_cell, new Finding(std::move(*fault)));
+  shared::store(own_journal().fault.serial, 0);
+  forget_prepared_fault();
+}
+
+std::optional<Finding> caught_fault() {
+  const std::lock_guard lock(state().mutex);
+  if (auto fault = describe_own_fault()) return fault;
+  return fault_of_earlier_cell != nullptr ? std::optional(*fault_of_earlier_cell) : std::nullopt;
+}
+
+void advise_kernel(Finding& finding) {
+  const DeviceError& error = own_journal().device_error;
+  if (!is_kernel() || shared::load(error.sticky) == 0 || shared::text(error.call) == kAttachCall) return;
+  const bool was_avoidable = finding.check != check::kDeviceError && state().options.mode != Mode::kStrict;
+  finding.help.push_back(std::string("restart the kernel to use the GPU again.") +
+                         (was_avoidable
+                              ? " With GUARD_MODE=strict, the default in a notebook, libguard stops "
+                                "such a call before it reaches the GPU."
+                              : ""));
+}
+
+}  // namespace guard
