@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 #include <libunwind.h>
+#include <link.h>
 
 #include <algorithm>
 #include <memory>
@@ -72,10 +73,16 @@ struct Unwinder {
     const auto create = GUARD_LOAD(library, unw_create_addr_space);
     const auto* local = GUARD_LOAD(library, unw_local_addr_space);
     if (get_accessors == nullptr || create == nullptr || local == nullptr) return;
-    unw_accessors_t accessors = *get_accessors(*local);
-    accessors.access_mem = read_word;
-    accessors.access_reg = read_register;
-    space = create(&accessors, 0);
+    // The accessors are changed in place, since the library's list may be longer or shorter than the
+    // header's.
+    space = create(get_accessors(*local), 0);
+    if (space == nullptr) return;
+    get_accessors(space)->access_mem = read_word;
+    get_accessors(space)->access_reg = read_register;
+    // Since 1.8, a new address space has a null pointer for this function, and calls it.
+    using SetIterator = void(unw_addr_space_t, decltype(&dl_iterate_phdr));
+    if (void* set_iterator = dlsym(library, "_Ux86_64_set_iterate_phdr_function"))
+      reinterpret_cast<SetIterator*>(set_iterator)(space, dl_iterate_phdr);
   }
 };
 
