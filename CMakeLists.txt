@@ -1,5 +1,10 @@
 cmake_minimum_required(VERSION 3.18)
-project(libguard VERSION 0.1.0 LANGUAGES CXX)
+project(libguard LANGUAGES NONE)
+include(cmake/requirements.cmake)
+
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9][^\"]*" GUARD_VERSION "${version_line}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
 
 set(GUARD_SANITIZE "" CACHE STRING "Sanitizers for the unit tests, such as address,undefined or thread")
 option(GUARD_BUILD_TESTS "Build the unit tests and benchmarks" OFF)
@@ -10,6 +15,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
@@ -18,12 +24,6 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Each folder compiles as one unit, several times faster. Names in anonymous namespaces must not clash in a folder.
 option(CMAKE_UNITY_BUILD "Compile each folder as one unit" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
-
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(CLI11 REQUIRED)
-find_package(Threads REQUIRED)
-find_path(LIBUNWIND_INCLUDE_DIR libunwind.h REQUIRED)
 
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
 # A preloaded library may use the fast kind of thread-local storage, which also never allocates.
@@ -70,7 +70,7 @@ target_link_libraries(guard PRIVATE guard_slurm CLI11::CLI11)
 # It also runs in front of each Slurm task, in whatever container or conda environment that has.
 target_link_options(guard PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections)
 configure_file(scripts/guard-srun guard-srun COPYONLY)
-target_compile_definitions(guard PRIVATE GUARD_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(guard PRIVATE GUARD_VERSION="${GUARD_VERSION}")
 
 # With build/python on PYTHONPATH, `import libguard` uses this build.
 file(GLOB package_files CONFIGURE_DEPENDS python/libguard/*.py python/libguard/py.typed)
@@ -80,8 +80,7 @@ foreach(file ${package_files} ${PROJECT_BINARY_DIR}/libguard.so)
   file(CREATE_LINK ${file} ${PROJECT_BINARY_DIR}/python/libguard/${name} SYMBOLIC)
 endforeach()
 
-install(TARGETS guard guard_preload RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
-install(PROGRAMS scripts/guard-srun DESTINATION bin)
+include(cmake/install.cmake)
 
 if(GUARD_BUILD_TESTS)
   find_package(GTest REQUIRED)

@@ -5,6 +5,11 @@ from nodes import Cluster
 from slurm_lab import Lab, SlurmJob
 
 
+def pytest_collection_modifyitems(config, items):
+    if "rebuild" not in config.option.markexpr:
+        items[:] = [item for item in items if not item.get_closest_marker("rebuild")]
+
+
 @pytest.fixture
 def new_job(tmp_path):
     jobs = []

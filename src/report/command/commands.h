@@ -7,6 +7,8 @@
 namespace guard {
 
 std::string library_path();
+// The Python that pip installed this command into, or python3.
+std::string default_python();
 
 // Puts libguard first in this process's LD_PRELOAD, for the programs that it starts.
 void preload_library();

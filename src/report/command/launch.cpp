@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <cstring>
-#include <filesystem>
 
 #include "checks/finding.h"
 #include "journal/system.h"
@@ -12,15 +11,6 @@
 #include "slurm/preloading.h"
 
 namespace guard {
-
-std::string library_path() {
-  const std::filesystem::path directory = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-  for (const auto& candidate : {directory / "libguard.so", directory.parent_path() / "lib" / "libguard.so"}) {
-    if (std::filesystem::exists(candidate)) return candidate;
-  }
-  throw std::runtime_error(
-      fmt::format("libguard.so is not in {} or in ../lib beside it", directory.string()));
-}
 
 std::string preload_with_library(const std::string& entries) {
   const std::string library = library_path();

@@ -40,9 +40,11 @@ int dispatch(int argc, char** argv) {
   status->add_option("RUN", directory, kRunHelp);
   app.add_subcommand("srun",
                      "Run a Slurm step under libguard, with srun's arguments; the same as guard-srun");
-  std::string python = "python3";
+  std::string python;
   CLI::App* doctor = app.add_subcommand("doctor", "List what is hooked, and what is not, for a Python");
-  doctor->add_option("PYTHON,--python", python, "The interpreter to examine")->capture_default_str();
+  doctor->add_option(
+      "PYTHON,--python", python,
+      "The interpreter to examine; by default the one that pip installed libguard into, or python3");
   doctor->footer("Exit status: 0 if all is hooked, 1 if something is not, 2 if it cannot tell.");
   const CLI::App* path = app.add_subcommand("path", "Print the path of libguard.so, for LD_PRELOAD");
   const CLI::App* options = app.add_subcommand("options", "List the GUARD_* environment variables");
@@ -61,7 +63,7 @@ int dispatch(int argc, char** argv) {
   if (run->parsed()) throw std::runtime_error("nothing to run; use: guard run -- COMMAND...");
   if (report->parsed()) return guard::report_command(directory, json);
   if (status->parsed()) return guard::status_command(directory);
-  if (doctor->parsed()) return guard::doctor_command(python);
+  if (doctor->parsed()) return guard::doctor_command(python.empty() ? guard::default_python() : python);
   if (options->parsed()) return guard::options_command();
   if (path->parsed()) {
     fmt::print("{}\n", guard::library_path());
