@@ -1,6 +1,8 @@
 """Attaches libguard to this process, and detaches it."""
 
 import json
+import multiprocessing
+import os
 import sys
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
@@ -28,8 +30,9 @@ def _earlier_world() -> tuple[bytes | None, int, int]:
 
 
 def _running_shell() -> Any:
-    ipython = sys.modules.get("IPython")
-    return ipython.get_ipython() if hasattr(ipython, "get_ipython") and ipython is not None else None
+    """IPython's, unless this process has only inherited it by a fork."""
+    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    return get_ipython() if get_ipython is not None and multiprocessing.parent_process() is None else None
 
 
 def attach(mode: Mode | None = None) -> None:
@@ -49,6 +52,8 @@ def attach(mode: Mode | None = None) -> None:
 
         _notebook = Notebook(shell)
     if not guard_attach(*_earlier_world()):
+        if _notebook is not None and os.environ.get("GUARD_MODE", "").lower() == "off":
+            print("libguard: not attached, because GUARD_MODE is off", file=sys.stderr)
         detach()
         return
     _environment.preload()

@@ -36,6 +36,11 @@ std::string slurm_suffix() {
   return job.empty() ? "" : fmt::format("-slurm{}.{}", job, step.empty() ? "batch" : step);
 }
 
+void remove_run(const std::string& run, const std::vector<std::string>& names) {
+  for (const std::string& name : names) unlink(fmt::format("{}/{}", run, name).c_str());
+  rmdir(run.c_str());
+}
+
 // Each writer locks its journal. The lock belongs to the mapping, so it goes when the process does.
 bool is_being_written(const std::string& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
@@ -98,9 +103,16 @@ void remove_old_runs(const std::string& root) {
       return liveness_of(*journal, run) != Liveness::kGone;
     };
     if (std::ranges::any_of(map_journals(run), in_use)) continue;
-    for (const std::string& name : names) unlink(fmt::format("{}/{}", run, name).c_str());
-    rmdir(run.c_str());
+    remove_run(run, names);
   }
+}
+
+void remove_run_if_bare(const std::string& run) {
+  const std::vector<std::string> names = list_directory(run);
+  const auto is_bookkeeping = [](const std::string& name) {
+    return name == kSwitchboardName || name == kNotebookName || name.ends_with(kBulletinSuffix);
+  };
+  if (std::ranges::all_of(names, is_bookkeeping)) remove_run(run, names);
 }
 
 std::string prepare_directory(const std::string& directory) {

@@ -19,6 +19,9 @@ bool is_network_file_system(const std::string& path);
 // Makes room for a new run.
 void remove_old_runs(const std::string& root);
 
+// If it has no journal, finding or child.
+void remove_run_if_bare(const std::string& run);
+
 // Keeps other processes from choosing or removing runs. A forked child does not inherit it.
 class RootLock {
  public:

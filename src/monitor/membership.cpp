@@ -190,9 +190,8 @@ void leave_run() {
   unlink(journal_path(state().run, identity).c_str());
   // For the peers that have it mapped.
   shared::store(identity.role, Role::kHelper);
-  if (list_directory(state().run) == std::vector{std::string(kNotebookName)})
-    unlink(fmt::format("{}/{}", state().run, kNotebookName).c_str());
-  rmdir(state().run.c_str());
+  const RootLock root_lock(state().root);
+  remove_run_if_bare(state().run);
 }
 
 void record_unless_helper() {
