@@ -29,6 +29,10 @@ MEMORY_CAP = 6 << 30
 # c10::initLogging, the call in `import torch` that wakes libguard.
 WAKING_CALL = "_ZN3c1011initLoggingEv"
 PR_SET_CHILD_SUBREAPER = 36
+PACKAGE = BUILD / "python"
+# As the value of `guarded`, for a forked program: it calls libguard.attach() first, and nothing is preloaded.
+ATTACHED = "attached"
+ALWAYS_ATTACH = os.environ.get("LIBGUARD_TEST_ATTACH") == "1"
 
 
 def free_port():
@@ -174,6 +178,9 @@ def become_program(arguments, directory, environment):
     sys.modules["__main__"].__file__ = str(program)
     if "LD_PRELOAD" in environment:
         ctypes.PyDLL(environment["LD_PRELOAD"])[WAKING_CALL]()
+    sys.path.append(str(PACKAGE))
+    if os.environ.pop("LIBGUARD_TEST_ATTACHES", None):
+        importlib.import_module("libguard").attach()
     return compile(program.read_bytes(), program, "exec")
 
 
@@ -232,6 +239,8 @@ class Job:
 
         The stack has one more outermost frame, and /proc shows the server's command and environment.
         """
+        if guarded == ATTACHED or (guarded and ALWAYS_ATTACH):
+            guarded, variables = False, variables | {"LIBGUARD_TEST_ATTACHES": 1}
         environment = environment_for(self.directory, self.temporary.name, guarded, variables)
         words = [str(word) for word in (PROGRAMS / program, *arguments)]
         for name in ("stdout", "stderr"):

@@ -47,7 +47,7 @@ class Cluster:
             "TMPDIR": self.nodes[0].temporary.name,
         }
 
-    def start(self, program, *arguments, unguarded=(), by_node=None, under=None, **variables):
+    def start(self, program, *arguments, guarded=True, unguarded=(), by_node=None, under=None, **variables):
         """`by_node` has more variables for each node, and `under` a command that its ranks run under."""
         for index, (node, ranks) in enumerate(zip(self.nodes, self.layout, strict=True)):
             for local, rank in enumerate(ranks):
@@ -56,7 +56,7 @@ class Cluster:
                 if under:
                     node.start(*under[index], sys.executable, PROGRAMS / program, *arguments, **own)
                 else:
-                    node.forked(program, *arguments, guarded=rank not in unguarded, **own)
+                    node.forked(program, *arguments, guarded=rank not in unguarded and guarded, **own)
                 self.processes[rank] = node.processes[-1]
         return self
 

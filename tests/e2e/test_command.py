@@ -168,7 +168,8 @@ def test_the_library_exports_only_hooks_and_needs_no_cpp_runtime(job):
     versions = {"LIBGUARD", "libcudart.so.12", "libcudart.so.13", "libcupti.so.12", "libcupti.so.13"}
     # One @ marks a hidden version, which a program that probes with dlsym does not find.
     hidden = {name for name in others if re.fullmatch(r"(__cuda|cu|nccl)\w+@[^@]+", name)}
-    assert others - hidden == {"sigaction", "signal", "_exit", "dlsym", "guard_diagnose"} | versions
+    api = {"guard_diagnose", *re.findall(r'"(guard_\w+)":', (ROOT / "python/libguard/_library.py").read_text())}
+    assert others - hidden == {"sigaction", "signal", "_exit", "dlsym"} | api | versions
     needed = [
         line
         for line in job.start("readelf", "-d", LIBRARY, guarded=False).wait().stdout.splitlines()

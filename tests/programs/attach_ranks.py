@@ -1,0 +1,105 @@
+"""Ranks that attach libguard, or detach it, while their process groups exist. BACKEND is gloo or nccl."""
+
+import os
+import subprocess
+import sys
+import time
+
+import libguard
+import scenario
+import torch
+import torch.distributed as dist
+
+BACKEND = os.environ.get("BACKEND", "gloo")
+DEVICE = "cpu" if BACKEND == "gloo" else "cuda"
+# Long enough for the watchdogs to judge those who wait.
+A_WHILE = 3
+
+
+def reduce(size=4, group=None):
+    total = torch.ones(size).to(DEVICE)
+    dist.all_reduce(total, group=group)  # reduces
+    assert total.cpu()[0] == dist.get_world_size(group)
+
+
+def staggered(rank):
+    """Each rank misses a different number of calls, and a different number of groups."""
+    groups = [None]
+    for step in range(5):
+        if step == rank:
+            libguard.attach()
+        if step == 3 and rank == 2:
+            time.sleep(A_WHILE)
+        groups.append(dist.new_group())
+        for group in groups:
+            reduce(step + 1, group)
+        if rank < 2:
+            message = torch.ones(step + 1).to(DEVICE)
+            dist.send(message, 1) if rank == 0 else dist.recv(message, 0)
+
+
+def training(rank):
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 2).to(DEVICE), init_sync=False)
+    for step in range(3):
+        if step == rank % 2:
+            libguard.attach()
+        if step == 2 and rank == 0:
+            time.sleep(A_WHILE)
+        with model.no_sync() if DEVICE == "cuda" and step == 0 else torch.enable_grad():
+            model(torch.ones(2, 4).to(DEVICE)).sum().backward()
+
+
+def beside_early_ranks(rank):
+    """The others are preloaded. A program that this rank starts has its RANK, and is preloaded too."""
+    reduce()
+    if rank == 1:
+        libguard.attach()
+        subprocess.run([sys.executable, "-c", "import torch"], check=True)
+        time.sleep(A_WHILE)
+    reduce(2, dist.new_group())
+    reduce(3)
+
+
+def new_group(rank, faulty):
+    reduce()
+    libguard.attach()
+    reduce(6 if faulty and rank == 1 else 4, dist.new_group())
+
+
+def new_world(rank, faulty):
+    libguard.attach()
+    reduce()
+    size = dist.get_world_size()
+    dist.destroy_process_group()
+    dist.init_process_group(BACKEND, init_method=f"file://{os.environ['TMPDIR']}/second", rank=rank, world_size=size)
+    reduce(6 if faulty and rank == 1 else 4)
+
+
+def one_detaches(rank):
+    """All have attached before init_process_group."""
+    reduce()
+    if rank == 0:
+        libguard.detach()
+    reduce(5)
+    if rank == 0:
+        time.sleep(A_WHILE)
+    reduce(6, dist.new_group())
+    libguard.attach()
+    if rank == 1:
+        time.sleep(A_WHILE)
+    reduce(7)
+    reduce(8, dist.new_group())
+
+
+def others_go_on(rank, faulty):
+    reduce()
+    if rank == 0:
+        libguard.detach()
+        names = [open(f"/proc/self/task/{task}/comm").read() for task in os.listdir("/proc/self/task")]  # noqa: SIM115
+        assert "libguard\n" not in names
+    group = dist.new_group([1, 2])
+    if rank != 0:
+        reduce(6 if faulty and rank == 1 else 4, group)
+
+
+scenario.main(globals(), BACKEND)
