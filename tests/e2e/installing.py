@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -69,14 +70,16 @@ def library_of(guard, python, **variables):
 def assert_catches_mismatch(job, prefix, launch='LD_PRELOAD=$(guard path) python "$0"', **variables):
     """Runs the example's three ranks by a shell command, in which $0 is the example."""
     program = shutil.copy(ROOT / "examples/mismatched_gather.py", job.directory)
-    variables |= {"PATH": f"{prefix}/bin:/usr/bin:/bin", "PYTHONPATH": "", "WORLD_SIZE": 3}
-    variables |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    # The shell itself is this machine's, and may not run with these variables.
+    exports = "".join(f"export {name}={shlex.quote(value)}; " for name, value in variables.items())
+    world = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": 3}
+    paths = {"PATH": f"{prefix}/bin:/usr/bin:/bin", "PYTHONPATH": ""}
     for rank in range(3):
-        job.start("sh", "-c", launch, program, guarded=False, RANK=rank, **variables)
+        job.start("sh", "-c", exports + launch, program, guarded=False, RANK=rank, **world, **paths)
     assert job.wait().statuses == [1, 1, 1], job.stderr
     assert "error[collective-mismatch]: rank 2 gathers a different shape" in job.printed
     assert "mismatched_gather.py:9" in job.printed
     # The library has thrown this through PyTorch's frames, with another C++ runtime than PyTorch's.
     assert "RuntimeError: " in job.stderr
-    report = attempt(prefix / "bin/guard", "report", "--json", GUARD_DIR=job.runs)
+    report = attempt(prefix / "bin/guard", "report", "--json", GUARD_DIR=job.runs, **variables)
     assert [finding["culprits"] for finding in json.loads(report.stdout)["findings"]] == [[2]]

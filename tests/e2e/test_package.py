@@ -60,6 +60,10 @@ def prefix(wheel, tmp_path_factory):
     return made
 
 
+def attaching(before):
+    return f'''python -c "{before}import libguard, runpy; libguard.attach(); runpy.run_path('$0')"'''
+
+
 def test_one_small_wheel_serves_every_python(wheel):
     version = guard("--version").stdout.split()[1]
     assert wheel.name == f"libguard-{version}-py3-none-manylinux_2_28_x86_64.whl"
@@ -96,6 +100,11 @@ def test_it_needs_only_the_system_and_exports_only_hooks(prefix):
 
 def test_it_catches_a_mismatch(job, prefix):
     assert_catches_mismatch(job, prefix)
+
+
+@pytest.mark.parametrize("before", ["", "import torch;"], ids=["before_torch", "after_torch"])
+def test_it_attaches(job, prefix, before):
+    assert_catches_mismatch(job, prefix, attaching(before))
 
 
 def test_it_is_silent_on_a_healthy_job(job, prefix):
@@ -188,13 +197,10 @@ def old_system(wheel, tmp_path_factory):
 
 
 @needs_conda
-def test_on_glibc_2_28_it_catches_a_mismatch(job, old_system):
+@pytest.mark.parametrize("launch", ['guard run -- python "$0"', attaching("import torch;")], ids=["run", "attach"])
+def test_on_glibc_2_28_it_catches_a_mismatch(job, old_system, launch):
     made, variables = old_system
-    command = [made / "bin/guard", "run", "--", made / "bin/python", PROGRAMS / "mismatches.py", 3, "extra_turn"]
-    assert job.start(*command, guarded=False, **variables).wait().statuses == [1, 1, 1], job.stderr
-    assert "error[collective-mismatch]" in job.printed and "RuntimeError: " in job.stderr
-    report = attempt(made / "bin/guard", "report", "--json", GUARD_DIR=job.runs, **variables)
-    assert [finding["culprits"] for finding in json.loads(report.stdout)["findings"]] == [[1]]
+    assert_catches_mismatch(job, made, launch, **variables)
 
 
 @needs_conda
