@@ -23,7 +23,7 @@ constexpr Palette kWarningPalette = {"warning", "#a86400", "rgba(255,160,0,0.07)
 // it.
 constexpr std::string_view kPlainBlock =
     "border:0;color:inherit;background-color:transparent;line-height:1.45;word-break:normal";
-constexpr std::string_view kProse = "white-space:pre-wrap;overflow-wrap:anywhere";
+constexpr std::string_view kProse = "white-space:pre-wrap;word-wrap:break-word";
 
 std::string valid_utf8(const std::string& text) {
   using Json = nlohmann::json;
