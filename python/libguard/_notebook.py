@@ -1,13 +1,12 @@
-"""Tells the library about IPython's cells, and has each failing one explained."""
+"""Follows IPython from cell to cell, and has each failing one explained."""
 
-import ast
 import json
-import linecache
 import os
 import sys
 from typing import Any
 
-from libguard._library import encoded, library
+from libguard._cells import Cells
+from libguard._library import library
 from libguard._outlet import Outlet
 
 _REPORT = "libguard: error["
@@ -26,15 +25,16 @@ class Notebook:
         self._shell = shell
         self._pid = os.getpid()
         self._outlet = Outlet(shell)
-        self._labels: dict[str, int] = {}
+        self._cells = Cells(shell)
+        # A magic such as %%capture runs a cell inside a cell.
+        self._depth = 0
         self._earlier_error = getattr(sys, "last_value", None)
         self._show_traceback = shell._showtraceback
         self._is_closed = False
         library().guard_set_notebook(self._outlet.descriptor)
-        self._add_cells()
         shell.events.register("pre_run_cell", self._begin_cell)
         shell.events.register("post_run_cell", self._end_cell)
-        shell.ast_transformers.append(self)
+        shell.ast_transformers.append(self._cells)
         shell._showtraceback = self._show_short_traceback
 
     def close(self) -> None:
@@ -42,8 +42,8 @@ class Notebook:
         self._is_closed = True
         shell.events.unregister("pre_run_cell", self._begin_cell)
         shell.events.unregister("post_run_cell", self._end_cell)
-        if self in shell.ast_transformers:
-            shell.ast_transformers.remove(self)
+        if self._cells in shell.ast_transformers:
+            shell.ast_transformers.remove(self._cells)
         if shell._showtraceback == self._show_short_traceback:
             shell._showtraceback = self._show_traceback
         library().guard_set_notebook(-1)
@@ -52,30 +52,24 @@ class Notebook:
     def show_waiting(self) -> None:
         self._outlet.show_waiting()
 
-    def visit(self, tree: ast.AST) -> ast.AST:
-        """IPython calls this once a cell has its file name, and before it runs. The code stays as it is."""
-        self._add_cells()
-        return tree
-
-    def _add_cells(self) -> None:
-        for file, number in list(getattr(self._shell.compile, "_filename_map", {}).items()):
-            if self._labels.get(file) != number:
-                self._labels[file] = number
-                text = "".join(linecache.getlines(file))
-                library().guard_add_cell(os.fsencode(file), encoded(f"In[{number}]"), encoded(text))
-
     def _begin_cell(self, _info: object = None) -> None:
+        self._depth += 1
+        if self._depth > 1:
+            return
+        self._outlet.follow_cell()
         self._earlier_error = getattr(sys, "last_value", None)
         library().guard_begin_cell()
 
     def _end_cell(self, result: Any) -> None:
-        if self._is_closed or os.getpid() != self._pid:
+        # The cell that loads the extension, and an empty one, end without having begun.
+        self._depth = max(self._depth - 1, 0)
+        if self._depth > 0 or self._is_closed or os.getpid() != self._pid:
             return
         error = getattr(result, "error_in_exec", None)
         # A magic such as %%time may show the traceback by itself, and let the cell succeed.
         if error is None and (latest := getattr(sys, "last_value", None)) is not self._earlier_error:
             error = latest
-        self._earlier_error = None
+        self._earlier_error = getattr(sys, "last_value", None)
         reports = json.loads(library().guard_judge_cell(error, error.__traceback__)) if error is not None else []
         library().guard_end_cell()
         self._outlet.show_waiting()

@@ -1,5 +1,6 @@
 """Receives what libguard has to say, in this process and in its forked children, and shows it in the notebook."""
 
+import contextvars
 import json
 import os
 import select
@@ -20,6 +21,7 @@ class Outlet:
         self._lock = threading.RLock()
         self._shown: set[str] = set()
         self._is_closed = False
+        self.follow_cell()
         # A cell that hangs never ends, and that is when its report is needed most.
         self._thread = threading.Thread(target=self._listen, name="libguard", daemon=True)
         self._thread.start()
@@ -28,12 +30,18 @@ class Outlet:
     def descriptor(self) -> int:
         return self._writer.fileno()
 
+    def follow_cell(self) -> None:
+        """Sends output to the cell that is beginning. Like its traceback, a report gets past %%capture."""
+        self._publisher = self._shell.display_pub
+        # Without it, ipykernel may give a thread's output to the cell that started the thread.
+        self._context = contextvars.copy_context()
+
     def _listen(self) -> None:
         waiting = select.poll()
         waiting.register(self._reader, select.POLLIN)
         while not self._is_closed:
             waiting.poll()
-            self.show_waiting()
+            self._context.run(self.show_waiting)
 
     def show_waiting(self) -> None:
         if os.getpid() != self._pid:
@@ -53,7 +61,7 @@ class Outlet:
         with self._lock:
             if report["id"] not in self._shown:
                 self._shown.add(report["id"])
-                self._shell.display_pub.publish({"text/plain": report["text"], "text/html": report["html"]})
+                self._publisher.publish({"text/plain": report["text"], "text/html": report["html"]})
 
     def close(self) -> None:
         if os.getpid() == self._pid:
