@@ -25,6 +25,16 @@ constexpr auto kKnownThreads = std::to_array<KnownThread>({
     {"torch/utils/data/_utils/pin_memory.py", "_pin_memory_loop", ThreadKind::kMessenger},
     {"torch/_inductor/compile_worker/subproc_pool.py", "_read_thread", ThreadKind::kMessenger},
     {"torch/_inductor/compile_worker/timer.py", "check", ThreadKind::kService},
+    // A subshell runs cells, and also has the frame of the row after it.
+    {"ipykernel/subshell.py", "run", ThreadKind::kFree},
+    {"ipykernel/thread.py", "run", ThreadKind::kService},
+    {"ipykernel/control.py", "run", ThreadKind::kService},
+    {"ipykernel/heartbeat.py", "run", ThreadKind::kService},
+    {"ipykernel/iostream.py", "_thread_main", ThreadKind::kService},
+    {"ipykernel/iostream.py", "_watch_pipe_fd", ThreadKind::kService},
+    {"ipykernel/parentpoller.py", "run", ThreadKind::kService},
+    {"IPython/core/history.py", "run", ThreadKind::kService},
+    {"libguard/_outlet.py", "_listen", ThreadKind::kService},
 });
 
 ThreadKind classify_untimed_wait(const Frame& top) {
