@@ -2,6 +2,7 @@
 
 import html.parser
 import os
+import re
 import sys
 import textwrap
 from pathlib import Path
@@ -65,6 +66,15 @@ class Cell:
         assert page.tags <= {"div", "pre", "span", "b"} and page.attributes <= {"class", "style"}
         return text
 
+    @property
+    def shown(self):
+        """Reports, and what the kernel and its children printed, without colours and line breaks."""
+        text = "\n".join([self.streams, *(data["text/plain"] for data in self.reports)])
+        return prose(re.sub(r"\x1b\[[\d;]*m", "", text))
+
+    def shown_once(self, headline):
+        return self.shown.count(f"libguard: {headline}") == 1
+
     def assert_healthy(self):
         assert self.error is None and not self.reports and "libguard" not in self.streams, self
         return self
@@ -74,6 +84,15 @@ class Connection(AsyncKernelClient):
     # The heartbeat, which would otherwise tell, is missed on a busy machine.
     async def is_alive(self):
         return self.process.poll() is None
+
+
+class Client(NotebookClient):
+    on_report = None
+
+    def output(self, outs, msg, display_id, cell_index):
+        if msg["msg_type"] == "display_data" and self.on_report is not None:
+            self.on_report(msg["content"]["data"]["text/plain"])
+        return super().output(outs, msg, display_id, cell_index)
 
 
 class Kernel:
@@ -95,14 +114,16 @@ class Kernel:
             command = ["env", "-u", "PYTEST_CURRENT_TEST", sys.executable, "-m", "ipykernel_launcher", "-f", file]
             job.start(*command, guarded=False, **variables)
         self.process = job.processes[-1]
-        self.client = NotebookClient(nbformat.v4.new_notebook(), timeout=int(PATIENCE), allow_errors=True)
+        self.client = Client(nbformat.v4.new_notebook(), timeout=int(PATIENCE), allow_errors=True)
         self.client.kc = connection = Connection(connection_file=file)
         connection.process = self.process
         connection.load_connection_file()
         connection.start_channels(hb=False)
         run_sync(connection.wait_for_ready)(PATIENCE)
 
-    def run(self, source):
+    def run(self, source, on_report=None):
+        """`on_report` gets each report as it appears, which may be long before the cell ends."""
+        self.client.on_report = on_report
         cells = self.client.nb.cells
         cells.append(nbformat.v4.new_code_cell(textwrap.dedent(source).strip()))
         return Cell(self.client.execute_cell(cells[-1], len(cells) - 1, execution_count=len(cells)))
