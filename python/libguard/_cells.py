@@ -16,7 +16,14 @@ _TIMED_FILES = ("<timed exec>", "<timed eval>")
 def _files_in_memory() -> dict[str, str]:
     """The text of each file that linecache has been given, and did not read from a disk."""
     entries: list[tuple[str, Any]] = list(linecache.cache.items())
-    return {file: "".join(entry[2]) for file, entry in entries if len(entry) == 4 and entry[1] is None}
+    undated = {file: entry for file, entry in entries if len(entry) == 4 and entry[1] is None}
+    # IPython 7 dates its entries, and keeps a list of them.
+    return {file: "".join(entry[2]) for file, entry in (undated | getattr(linecache, "_ipython_cache", {})).items()}
+
+
+def _as_cached(text: str) -> str:
+    """IPython splits a cached cell wherever Unicode breaks a line, as the compiler does not."""
+    return "\n".join(text.rstrip().splitlines())
 
 
 class Cells:
@@ -25,7 +32,7 @@ class Cells:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._inputs_read = 0
-        self._label_of_text: dict[str, str] = {}
+        self._inputs: dict[str, tuple[str, str]] = {}
         self._label_of_file: dict[str, str] = {}
         self._timed_code_lives_on = False
         self._timed: tuple[str, str] | None = None
@@ -45,8 +52,8 @@ class Cells:
 
         compiled = getattr(self._shell.compile, "_filename_map", {})
         for file, text in _files_in_memory().items():
-            if label := self._label_of_text.get(text.rstrip()):
-                self._name(file, label, text)
+            if known := self._inputs.get(text.rstrip()):
+                self._name(file, *known)
             elif file in compiled:
                 self._name(file, f"<cell {PurePath(file).stem}>", text)
         for file in _TIMED_FILES:
@@ -54,14 +61,14 @@ class Cells:
 
     def _read_input(self, number: int, raw: str, python: str) -> None:
         if python.strip():
-            self._label_of_text[python.rstrip()] = f"In[{number}]"
+            self._inputs[_as_cached(python)] = f"In[{number}]", python
         self._timed = None
         first_line, _, body = raw.lstrip().partition("\n")
         if first_line.split()[:1] in (["%%time"], ["%%capture"]):
             # Their lines are counted from below the magic, as in the traceback.
             label, text = f"In[{number}] (body)", self._shell.input_transformer_manager.transform_cell(body)
             if first_line.startswith("%%capture"):
-                self._label_of_text[text.rstrip()] = label
+                self._inputs[_as_cached(text)] = label, text
             elif not self._timed_code_lives_on and "%time" not in body:
                 self._timed = label, text
         # Its frames could not be told from those of a later timed cell.

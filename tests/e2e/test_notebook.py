@@ -63,6 +63,9 @@ def test_each_fault_is_shown_in_its_cell_with_its_lines(loaded):
     cell = loaded.run("\n".join(["%time pass", "!true", "model.weight[torch.tensor([3], device=device)]  # after"]))
     assert f"{cell.line('after')} in <module> model.weight[" in cell.report
 
+    cell = loaded.run("text = 'a\u2028b'\r\nmodel.weight[torch.tensor([3], device=device)]\r\npass")
+    assert f"{cell.name}:2 in <module> model.weight[" in cell.report
+
     hostile = "</pre></div><script>alert(1)</script><img src=x onerror=alert(1)> $x$ &lt; 标签"
     cell = loaded.run(f"model.weight[torch.tensor([3], device=device)]  # {hostile}\x1b[2J")
     assert hostile in cell.report and "\x1b" not in "".join(cell.reports[0].values())
