@@ -36,7 +36,7 @@ StackId record_handled_exception() {
   const uintptr_t arguments = memory.at(exception + PythonLayout::kExceptionArguments);
   const uintptr_t first = memory.at(arguments + PythonLayout::kObjectSize) == 0
                               ? 0
-                              : memory.at(arguments + PythonLayout::kTupleItems);
+                              : memory.at(arguments + python_layout()->tuple_items);
   std::string text(type_name(exception));
   if (const uintptr_t type = memory.at(first + PythonLayout::kObjectType);
       memory.at<uint32_t>(memory.at(type + PythonLayout::kTypeName)) ==

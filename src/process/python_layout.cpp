@@ -1,6 +1,5 @@
 #include "process/python_layout.h"
 
-#include <charconv>
 #include <string_view>
 
 #include "process/symbols.h"
@@ -9,23 +8,26 @@ namespace guard {
 namespace {
 
 const PythonLayout* detect_layout() {
-  Import<const char*()> get_version("Py_GetVersion");
-  if (!get_version) return nullptr;
-  const std::string_view version = get_version();
-  // These builds have larger object headers.
-  if (!version.starts_with("3.") || version.find("free-threading") != std::string_view::npos ||
-      find_symbol("_Py_ForgetReference") != nullptr) {
-    return nullptr;
-  }
-  int minor = 0;
-  std::from_chars(version.data() + 2, version.data() + version.size(), minor);
+  const std::string version = python_version();
   for (const PythonLayout& layout : kPythonLayouts) {
-    if (layout.minor == minor) return &layout;
+    if (version == "3." + std::to_string(layout.minor)) return &layout;
   }
   return nullptr;
 }
 
 }  // namespace
+
+std::string python_version() {
+  Import<const char*()> get_version("Py_GetVersion");
+  if (!get_version) return "";
+  const std::string_view full = get_version();
+  std::string version(full.substr(0, full.find('.', full.find('.') + 1)));
+  // These builds have larger object headers. From 3.13, tracing references no longer changes them.
+  if (find_symbol("_Py_DecRefShared") != nullptr) version += " (free-threaded)";
+  if (version < "3.13" && find_symbol("_Py_ForgetReference") != nullptr)
+    version += " (with reference tracing)";
+  return version;
+}
 
 const PythonLayout* python_layout() {
   static const PythonLayout* const layout = detect_layout();

@@ -51,8 +51,8 @@ class RawStack {
     for (size_t steps = 0; frame != 0 && size_ < depth && steps < 2 * kDeepest; ++steps) {
       const PythonLayout& layout = *known_layout;
       if (layout.owner == PythonLayout::kAbsent ||
-          memory.at<uint8_t>(frame + layout.owner) != PythonLayout::kShimFrame) {
-        const uintptr_t code = memory.at(frame + layout.code);
+          memory.at<uint8_t>(frame + layout.owner) < PythonLayout::kFirstShimOwner) {
+        const uintptr_t code = memory.at(frame + layout.code) & ~PythonLayout::kReferenceTag;
         if (code == 0) break;
         frames_[size_++] = {
             code, layout.bytecode == PythonLayout::kAbsent
@@ -95,10 +95,10 @@ uint64_t hash_frames(uintptr_t frame, size_t depth) {
   using Instruction = std::conditional_t<kLayout.bytecode == PythonLayout::kAbsent, uint32_t, uint64_t>;
   for (; frame != 0 && depth != 0; frame = peek(frame + kLayout.previous)) {
     if (kLayout.owner != PythonLayout::kAbsent &&
-        peek<uint8_t>(frame + kLayout.owner) == PythonLayout::kShimFrame)
+        peek<uint8_t>(frame + kLayout.owner) >= PythonLayout::kFirstShimOwner)
       continue;
     --depth;
-    const uintptr_t code = peek(frame + kLayout.code);
+    const uintptr_t code = peek(frame + kLayout.code) & ~PythonLayout::kReferenceTag;
     uint64_t place = peek<Instruction>(frame + kLayout.instruction);
     // In later versions the instruction's address already tells the code object.
     if (kLayout.bytecode == PythonLayout::kAbsent) place += code << 16;
@@ -224,9 +224,9 @@ bool is_called_from(std::string_view file_suffix, std::string_view function) {
   const Memory memory = Memory::trusted();
   const uintptr_t frame = top_frame(own_thread_state(), peek<uintptr_t>);
   if (frame == 0 || (known_layout->owner != PythonLayout::kAbsent &&
-                     peek<uint8_t>(frame + known_layout->owner) == PythonLayout::kShimFrame))
+                     peek<uint8_t>(frame + known_layout->owner) >= PythonLayout::kFirstShimOwner))
     return false;
-  const uintptr_t code = peek(frame + known_layout->code);
+  const uintptr_t code = peek(frame + known_layout->code) & ~PythonLayout::kReferenceTag;
   std::array<char, 512> text{};
   return read_python_string(*known_layout, memory, peek(code + known_layout->function_name), text) ==
              function &&

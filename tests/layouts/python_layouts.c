@@ -8,6 +8,13 @@
 #if PY_MINOR_VERSION >= 11
 #include <internal/pycore_frame.h>
 #endif
+#if PY_MINOR_VERSION >= 14
+#include <internal/pycore_interpframe.h>
+_Static_assert(Py_TAG_REFCNT == 1 && FRAME_OWNED_BY_INTERPRETER == 3 && FRAME_OWNED_BY_CSTACK == 4,
+               "kReferenceTag and kFirstShimOwner");
+#elif PY_MINOR_VERSION >= 12
+_Static_assert(FRAME_OWNED_BY_CSTACK == 3, "kFirstShimOwner");
+#endif
 
 #define AT(type, field) printf(" %zu", offsetof(type, field))
 #define ABSENT printf(" -1")
@@ -15,7 +22,7 @@
 _Static_assert(offsetof(PyThreadState, next) == 8 && offsetof(PyASCIIObject, length) == 16 &&
                    offsetof(PyASCIIObject, state) == 32 && offsetof(PyBytesObject, ob_sval) == 32 &&
                    offsetof(PyObject, ob_type) == 8 && offsetof(PyTypeObject, tp_name) == 24 &&
-                   offsetof(PyBaseExceptionObject, args) == 24 && offsetof(PyTupleObject, ob_item) == 24,
+                   offsetof(PyBaseExceptionObject, args) == 24,
                "the offsets that all versions share");
 
 int main(void) {
@@ -37,7 +44,6 @@ int main(void) {
 #if PY_MINOR_VERSION == 11
   ABSENT;
 #else
-  _Static_assert(FRAME_OWNED_BY_CSTACK == 3, "kShimFrame");
   AT(_PyInterpreterFrame, owner);
 #endif
   AT(PyCodeObject, co_code_adaptive);
@@ -46,5 +52,6 @@ int main(void) {
   AT(PyCodeObject, co_firstlineno);
   printf(" %zu %zu", sizeof(PyASCIIObject), sizeof(PyCompactUnicodeObject));
   AT(PyThreadState, exc_info), AT(_PyErr_StackItem, exc_value), AT(_PyErr_StackItem, previous_item);
+  AT(PyTupleObject, ob_item);
   return 0;
 }
