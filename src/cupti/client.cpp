@@ -80,7 +80,7 @@ void read_buffer(void* /*context*/, uint32_t /*stream*/, uint8_t* buffer, size_t
 CuptiState subscribe(const Options& options) {
   if (has_yielded || sign_of_profiler() != nullptr) return CuptiState::kTaken;
   auto library = find_library();
-  if (!library) return CuptiState::kMissing;
+  if (!library || !can_load_driver()) return CuptiState::kMissing;
   auto client = std::make_unique<Client>();
   client->library = std::move(*library);
   const Library& cupti = client->library;
@@ -135,6 +135,7 @@ std::string diagnose() {
     return fmt::format("CUPTI is left to a profiler, since {} is set. {}", sign, kLost);
   const auto library = find_library();
   if (!library) return fmt::format("CUPTI was not found. {}", kLost);
+  if (!can_load_driver()) return fmt::format("CUPTI needs NVIDIA's driver, which is not here. {}", kLost);
   void* subscriber = nullptr;
   const int error = library->subscribe(
       &subscriber, [](void*, int, uint32_t, const void*) {}, nullptr);

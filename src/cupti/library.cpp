@@ -56,6 +56,12 @@ std::optional<Library> find_library() {
   return whole ? std::optional(library) : std::nullopt;
 }
 
+bool can_load_driver() {
+  const bool is_loaded = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) != nullptr;
+  dlerror();
+  return is_loaded;
+}
+
 const char* sign_of_profiler() {
   for (const char* name :
        {"CUDA_INJECTION64_PATH", "NSYS_PROFILING_SESSION_ID", "NV_COMPUTE_PROFILER_PERFWORKS_DIR",

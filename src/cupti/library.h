@@ -29,6 +29,9 @@ struct Library {
 // The copy that the process has loaded, or else one that suits its runtime.
 std::optional<Library> find_library();
 
+// With no driver installed, subscribing to CUPTI 13.2 overflows the stack.
+bool can_load_driver();
+
 // The variable that shows the process to be running under Nsight or a like tool, or null.
 const char* sign_of_profiler();
 
