@@ -53,8 +53,11 @@ standin(cudart cudart 13 runtime/*.cpp)
 standin(cudart12 cudart 12 runtime/*.cpp)
 standin(cublas cublas 13 cublas/cublas.cpp)
 standin(cublasLt cublasLt 13 cublas/cublas_lt.cpp)
+standin(cublas12 cublas 12 cublas/cublas.cpp)
+standin(cublasLt12 cublasLt 12 cublas/cublas_lt.cpp)
 standin(nccl nccl 2 nccl/*.cpp)
 standin(cupti cupti 13 cupti/*.cpp)
+standin(cupti12 cupti 12 cupti/*.cpp)
 
 # cuGetProcAddress must hand out the driver's own functions, whatever is preloaded.
 target_link_options(cuda PRIVATE -Wl,-Bsymbolic)

@@ -8,7 +8,20 @@ from pathlib import Path
 NOT_SUPPORTED = {"libcuda": 801, "libcudart": 801, "libcublas": 15, "libcublasLt": 15, "libnccl": 5, "libcupti": 27}
 # Missing from CUDA 12, or with another signature there.
 CUDA_13_ONLY = re.compile(r"__cudaGetKernel|__cudaLaunchKernel|cudaStreamGetCaptureInfo|cudaGetDeviceProperties")
-CUDA_12_ONLY = ["cudaStreamGetCaptureInfo_v2", "cudaStreamGetCaptureInfo_v2_ptsz"]
+CUDA_12_ONLY = ["cudaStreamGetCaptureInfo_v2", "cudaStreamGetCaptureInfo_v2_ptsz", "cudaGetDeviceProperties_v2"]
+# Later releases of PyTorch import these, and would not load without them.
+NEWER_NCCL = [
+    *(
+        f"nccl{name}Config"
+        for name in ("AllGather", "AllReduce", "AlltoAll", "Broadcast", "Gather", "Reduce", "ReduceScatter")
+    ),
+    *(f"ncclComm{name}" for name in ("GetUniqueId", "Grow", "MemStats", "Resume", "Suspend")),
+    *(
+        f"ncclGet{name}"
+        for name in ("LsaMultimemDevicePointer", "MultimemDeviceLeInfo", "PeerDeviceLeInfo", "PeerDevicePointer")
+    ),
+    *("ncclPutSignal", "ncclSetEncryption", "ncclSignal", "ncclWaitSignal", "ncclWinGetUserPtr"),
+]
 
 
 def exports_of(soname: str, nvidia: Path, nm: str) -> list[str]:
@@ -20,9 +33,10 @@ def exports_of(soname: str, nvidia: Path, nm: str) -> list[str]:
         return [
             name for name in exports_of("libcudart.so.13", nvidia, nm) if not CUDA_13_ONLY.match(name)
         ] + CUDA_12_ONLY
-    (library,) = nvidia.glob(f"*/lib/{soname}")
+    (library,) = nvidia.glob(f"*/lib/{soname.replace('.so.12', '.so.13')}")
     listing = subprocess.run([nm, "-D", "--defined-only", library], capture_output=True, text=True, check=True).stdout
-    return re.findall(r" [TW] (\w+)", listing)
+    names = re.findall(r" [TW] (\w+)", listing)
+    return sorted({*names, *NEWER_NCCL}) if soname == "libnccl.so.2" else names
 
 
 def entry_points(names: list[str], nvidia: Path) -> str:

@@ -310,6 +310,8 @@ Model data_model(const char* name) {
       has("vectorized_elementwise_kernel") || (has("unrolled_elementwise_kernel") && has("StoreWithoutCast"));
   if (contiguous && has(kFillFunctor)) return fill;
   if (contiguous && has("14CompareFunctorIlEESt5arrayIPcLm3E")) return compare_integers;
+  if (contiguous && has("14CompareFunctorIlEENS_6detail5ArrayIPcLi3E"))
+    return compare_integers;  // before 2.6
   if (contiguous && has("CUDAFunctor_addIlE")) return add_integers;
   if (contiguous && (has("CUDAFunctorOnSelf_addIlE") || has("CUDAFunctorOnOther_addIlE")))
     return add_integer_constant<uint64_t>;

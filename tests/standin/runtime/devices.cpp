@@ -1,4 +1,6 @@
+#include <cstddef>
 #include <cstdio>
+#include <cstring>
 #include <utility>
 
 #include "device/entry_point.h"
@@ -55,6 +57,33 @@ extern "C" const char* cudaGetErrorString(cudaError_t error) {
 RUNTIME(cudaGetDeviceProperties, v12000, driver, (cudaDeviceProp * prop, int device), (prop, device),
         check_device(device) == cudaSuccess ? (describe_device(*prop, device), cudaSuccess)
                                             : cudaErrorInvalidDevice)
+#else
+// CUDA 12's struct has eight more members. Each row says how much later it has everything from that offset
+// on.
+extern "C" cudaError_t cudaGetDeviceProperties_v2(char* older, int device) {
+  constexpr size_t kOlderSize = 1032;
+  constexpr std::pair<size_t, size_t> kShifts[] = {
+      {0, 0},
+      {offsetof(cudaDeviceProp, multiProcessorCount), 4},
+      {offsetof(cudaDeviceProp, integrated), 8},
+      {offsetof(cudaDeviceProp, maxTexture1D), 12},
+      {offsetof(cudaDeviceProp, maxTexture2D), 16},
+      {offsetof(cudaDeviceProp, memoryBusWidth), 20},
+      {offsetof(cudaDeviceProp, sharedMemPerMultiprocessor), 16},
+      {offsetof(cudaDeviceProp, pageableMemoryAccess), 20},
+      {offsetof(cudaDeviceProp, sharedMemPerBlockOptin), 24},
+  };
+  return serve_runtime(
+      {STANDIN_SONAME, __func__, __builtin_return_address(0)}, Needs::driver, [&]() -> Status {
+        if (const Status status = check_device(device)) return status;
+        cudaDeviceProp newer;
+        describe_device(newer, device);
+        std::memset(older, 0, kOlderSize);
+        for (const auto& [from, shift] : kShifts)
+          std::memcpy(older + from + shift, reinterpret_cast<char*>(&newer) + from, sizeof newer - from);
+        return cudaSuccess;
+      });
+}
 #endif
 RUNTIME(cudaDriverGetVersion, v3020, nothing, (int* version), (version),
         answer(version, settings().driver_version))

@@ -64,6 +64,16 @@ RUNTIME_TWINS(cudaStreamGetCaptureInfo, v12030, v12030,
                size_t* count),
               (stream, status, id, graph, nodes, edges, count),
               capture_info(stream_meant(stream, per_thread), {status, id, graph, nodes, edges, count}))
+#else
+#define CAPTURE_INFO(name, per_thread)                                                                      \
+  extern "C" cudaError_t name(cudaStream_t stream, cudaStreamCaptureStatus* status, unsigned long long* id, \
+                              cudaGraph_t* graph, const cudaGraphNode_t** nodes, size_t* count) {           \
+    return serve_runtime({STANDIN_SONAME, #name, __builtin_return_address(0)}, Needs::context, [&] {        \
+      return capture_info(stream_meant(stream, per_thread), {status, id, graph, nodes, nullptr, count});    \
+    });                                                                                                     \
+  }
+CAPTURE_INFO(cudaStreamGetCaptureInfo_v2, false)
+CAPTURE_INFO(cudaStreamGetCaptureInfo_v2_ptsz, true)
 #endif
 
 RUNTIME(cudaGraphGetNodes, v10000, context, (cudaGraph_t graph, cudaGraphNode_t* nodes, size_t* count),
@@ -79,6 +89,13 @@ RUNTIME_TWINS(cudaGraphInstantiateWithParams, v12000, v12000,
               (executable, graph, how), instantiate_with_parameters(executable, graph, how))
 RUNTIME_TWINS(cudaGraphLaunch, v10000, v10000, (cudaGraphExec_t executable, cudaStream_t stream),
               (executable, stream), launch_graph_privately(executable, stream_meant(stream, per_thread)))
+// PyTorch 2.15 ties each captured collective to its graph. Such an object is never released here.
+RUNTIME(cudaUserObjectCreate, v11030, context,
+        (cudaUserObject_t * object, void* data, cudaHostFn_t destroy, unsigned count, unsigned flags),
+        (object, data, destroy, count, flags), answer(object, static_cast<cudaUserObject_t>(data)))
+RUNTIME(cudaGraphRetainUserObject, v11030, context,
+        (cudaGraph_t graph, cudaUserObject_t object, unsigned count, unsigned flags),
+        (graph, object, count, flags), cudaSuccess)
 RUNTIME(cudaGraphDestroy, v10000, context, (cudaGraph_t graph), (graph), destroy_graph(graph))
 RUNTIME(cudaGraphExecDestroy, v10000, context, (cudaGraphExec_t executable), (executable),
         destroy_graph(executable))

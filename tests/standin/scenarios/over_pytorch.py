@@ -62,7 +62,12 @@ def computes_positions(rows):
 
 def profile(expects_kernels):
     if not expects_kernels:
-        assert standin.library("libcupti.so.13").cuptiSubscribe(ctypes.byref(ctypes.c_void_p()), None, None) == 0
+        assert (
+            standin.library(f"libcupti.so.{standin.CUDA_MAJOR}").cuptiSubscribe(
+                ctypes.byref(ctypes.c_void_p()), None, None
+            )
+            == 0
+        )
     with torch.profiler.profile(acc_events=True) as profiler:
         ones(2, 2) @ ones(2, 2)
     (product,) = [event for event in profiler.events() if event.name == "aten::mm"]

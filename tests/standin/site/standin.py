@@ -2,10 +2,26 @@
 
 import ctypes
 import functools
+import importlib.machinery
 import os
+import runpy
 from typing import Any, NamedTuple
 
-SONAMES = ("libcuda.so.1", "libcudart.so.13", "libcublasLt.so.13", "libcublas.so.13", "libnccl.so.2", "libcupti.so.13")
+
+def _cuda_major() -> str:
+    """That of the installed PyTorch, which must not be imported yet."""
+    torch = importlib.machinery.PathFinder.find_spec("torch")
+    cuda = torch and runpy.run_path(os.path.join(os.path.dirname(torch.origin), "version.py"))["cuda"]
+    return (cuda or "13").split(".")[0]
+
+
+CUDA_MAJOR = _cuda_major()
+SONAMES = (
+    "libcuda.so.1",
+    *(f"lib{name}.so.{CUDA_MAJOR}" for name in ("cudart", "cublasLt", "cublas")),
+    "libnccl.so.2",
+    f"libcupti.so.{CUDA_MAJOR}",
+)
 
 
 class Call(NamedTuple):
