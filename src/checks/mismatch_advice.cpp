@@ -115,6 +115,15 @@ std::string advise_on_data(const Mismatch& mismatch) {
   const auto is_part = [](const Entrant& entrant) { return entrant.call->peer != kNoPeer; };
   if ((first.call->op == Op::kAllGather || first.call->op == Op::kReduceScatter) &&
       std::ranges::any_of(mismatch.entrants, is_part)) {
+    const auto is_equal = [&](const Entrant& other) {
+      return other.call->tensor.numel == first.call->tensor.numel;
+    };
+    if (std::ranges::all_of(mismatch.entrants, is_equal) &&
+        !std::ranges::all_of(mismatch.entrants, is_part)) {
+      return "some ranks send a list part by part, and the others in one piece. Every rank must list the "
+             "same "
+             "sizes. From PyTorch 2.15, they must also all pass a list, or all pass one tensor.";
+    }
     return "the parts may differ in size, but every rank must list the same sizes. Gather the sizes first, "
            "and build the list from them.";
   }

@@ -9,8 +9,10 @@
 #include "monitor/faults.h"
 #include "monitor/state.h"
 #include "monitor/works.h"
+#include "process/memory.h"
 #include "process/per_thread.h"
 #include "process/python_stack.h"
+#include "process/torch_layout.h"
 
 namespace guard {
 namespace {
@@ -89,6 +91,17 @@ void explain_gather(const void* backend, Op op, std::span<const Tensor> inputs,
                  op_name(op));
     return;
   }
+}
+
+void read_options(Collective& collective, const void* options) {
+  if (!is_known_torch()) return;
+  const auto& layout = torch_layout::kCollectiveOptions[static_cast<size_t>(collective.op)];
+  collective.timeout_ms = field_at<int64_t>(options, layout.timeout);
+  if (layout.root != torch_layout::kAbsent) collective.root = field_at<int64_t>(options, layout.root);
+  if (layout.reduction != torch_layout::kAbsent)
+    collective.reduction = field_at<uint8_t>(options, layout.reduction);
+  collective.is_synchronous =
+      torch_version() >= layout.async_flag_since && field_at<uint8_t>(options, layout.async_flag) == 0;
 }
 
 CollectiveScope::CollectiveScope(const Collective& collective)

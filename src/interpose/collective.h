@@ -12,9 +12,7 @@
 
 #include "interpose/hook.h"
 #include "monitor/thread_slots.h"
-#include "process/memory.h"
 #include "process/tensor.h"
-#include "process/torch_layout.h"
 
 namespace guard {
 
@@ -25,6 +23,8 @@ using TensorLists = std::vector<Tensors>;
 #define TENSORS "ERSt6vectorIN2at6TensorESaIS3_EE"
 #define LISTS_AND_TENSORS "ERSt6vectorIS1_IN2at6TensorESaIS3_EESaIS5_EERS5_"
 #define TENSORS_AND_LISTS TENSORS "RS1_IS5_SaIS5_EE"
+#define TWO_TENSORS "ERN2at6TensorES3_"
+#define EXCHANGE TWO_TENSORS "RSt6vectorIlSaIlEES7_RKNS_15AllToAllOptionsE"
 
 inline std::span<const Tensor> as_list(const Tensor& tensor) { return {&tensor, 1}; }
 inline std::span<const Tensor> as_list(const Tensors& tensors) { return tensors; }
@@ -53,19 +53,21 @@ std::span<const int64_t> read_exchange(const void* backend, const Tensors& outpu
 struct Collective {
   Op op;
   std::span<const Tensor> tensors;
+  std::span<const int64_t> splits;
   int64_t timeout_ms = -1;
   int64_t root = kNoPeer;
   uint8_t reduction = kNoReduction;
-  std::span<const int64_t> splits;
   bool is_synchronous = false;
 };
 
-// Adds what the options say of async_op. They are the last argument of every method that has them.
+// In an unknown PyTorch it reads nothing.
+void read_options(Collective& collective, const void* options);
+
+// Adds what the options say. They are the last argument of every method that has them.
 template <class... Arguments>
 Collective with_options(Collective collective, const Arguments&... arguments) {
   const auto& last = std::get<sizeof...(Arguments) - 1>(std::tie(arguments...));
-  if constexpr (std::is_same_v<decltype(last), const void* const&>)
-    collective.is_synchronous = field_at<uint8_t>(last, torch_layout::async_flag_of(collective.op)) == 0;
+  if constexpr (std::is_same_v<decltype(last), const void* const&>) read_options(collective, last);
   return collective;
 }
 

@@ -1,27 +1,10 @@
 // Gloo's collectives. See collective.h for how they are recorded.
 #include "interpose/collective.h"
 #include "monitor/state.h"
-#include "process/memory.h"
-#include "process/torch_layout.h"
 
 namespace guard {
 
 namespace {
-
-using namespace torch_layout;
-
-Collective plain(Op op, std::span<const Tensor> tensors, const void* options, size_t timeout_at) {
-  return {op, tensors, field_at<int64_t>(options, timeout_at)};
-}
-
-Collective rooted(Op op, const Tensors& tensors, const void* options, size_t timeout_at) {
-  return {op, first_of(tensors), field_at<int64_t>(options, timeout_at), field_at<int64_t>(options, kRoot)};
-}
-
-Collective reducing(Op op, std::span<const Tensor> tensors, const void* options) {
-  return {op, tensors, field_at<int64_t>(options, kAllReduceTimeout), kNoPeer,
-          field_at<uint8_t>(options, kReduction)};
-}
 
 template <class Function, class... Arguments>
 Returned start_collective(const Collective& collective, Function* real, Arguments&&... arguments) {
@@ -47,95 +30,103 @@ Returned start_gather(const Collective& collective, std::span<const Tensor> outp
 
 GUARD_HOOK("collectives", all_reduce, GLOO "9allreduce" TENSORS "RKNS_16AllreduceOptionsE", Returned,
            void* self, const Tensors& tensors, const void* options) {
-  return start_collective(reducing(Op::kAllReduce, first_of(tensors), options), GUARD_REAL(all_reduce), self,
-                          tensors, options);
+  return start_collective({Op::kAllReduce, first_of(tensors)}, GUARD_REAL(all_reduce), self, tensors,
+                          options);
 }
 
 GUARD_HOOK("collectives", all_reduce_coalesced,
            GLOO "19allreduce_coalesced" TENSORS "RKNS_25AllreduceCoalescedOptionsE", Returned, void* self,
            const Tensors& tensors, const void* options) {
-  return start_collective(reducing(Op::kAllReduce, tensors, options), GUARD_REAL(all_reduce_coalesced), self,
-                          tensors, options);
+  return start_collective({Op::kAllReduce, tensors}, GUARD_REAL(all_reduce_coalesced), self, tensors,
+                          options);
 }
 
 GUARD_HOOK("collectives", broadcast, GLOO "9broadcast" TENSORS "RKNS_16BroadcastOptionsE", Returned,
            void* self, const Tensors& tensors, const void* options) {
-  return start_collective(rooted(Op::kBroadcast, tensors, options, kBroadcastTimeout), GUARD_REAL(broadcast),
-                          self, tensors, options);
+  return start_collective({Op::kBroadcast, first_of(tensors)}, GUARD_REAL(broadcast), self, tensors, options);
 }
 
 GUARD_HOOK("collectives", reduce, GLOO "6reduce" TENSORS "RKNS_13ReduceOptionsE", Returned, void* self,
            const Tensors& tensors, const void* options) {
-  return start_collective({Op::kReduce, first_of(tensors), field_at<int64_t>(options, kReduceTimeout),
-                           field_at<int64_t>(options, kReduceRoot), field_at<uint8_t>(options, kReduction)},
-                          GUARD_REAL(reduce), self, tensors, options);
+  return start_collective({Op::kReduce, first_of(tensors)}, GUARD_REAL(reduce), self, tensors, options);
 }
 
 GUARD_HOOK("collectives", all_gather, GLOO "9allgather" LISTS_AND_TENSORS "RKNS_16AllgatherOptionsE",
            Returned, void* self, const TensorLists& outputs, const Tensors& inputs, const void* options) {
-  return start_gather(plain(Op::kAllGather, inputs, options, kAllGatherTimeout), first_list(outputs), 1,
-                      GUARD_REAL(all_gather), self, outputs, inputs, options);
+  return start_gather({Op::kAllGather, inputs}, first_list(outputs), 1, GUARD_REAL(all_gather), self, outputs,
+                      inputs, options);
 }
 
 GUARD_HOOK("collectives", all_gather_into_tensor,
-           GLOO "15_allgather_baseERN2at6TensorES3_RKNS_16AllgatherOptionsE", Returned, void* self,
+           GLOO "15_allgather_base" TWO_TENSORS "RKNS_16AllgatherOptionsE", Returned, void* self,
            const Tensor& output, const Tensor& input, const void* options) {
-  return start_gather(plain(Op::kAllGather, {&input, 1}, options, kAllGatherTimeout), {&output, 1}, 0,
+  return start_gather({Op::kAllGather, as_list(input)}, as_list(output), 0,
                       GUARD_REAL(all_gather_into_tensor), self, output, input, options);
 }
 
 GUARD_HOOK("collectives", all_gather_coalesced,
            GLOO "19allgather_coalesced" LISTS_AND_TENSORS "RKNS_16AllgatherOptionsE", Returned, void* self,
            const TensorLists& outputs, const Tensors& inputs, const void* options) {
-  return start_collective(plain(Op::kAllGather, inputs, options, kAllGatherTimeout),
-                          GUARD_REAL(all_gather_coalesced), self, outputs, inputs, options);
+  return start_collective({Op::kAllGather, inputs}, GUARD_REAL(all_gather_coalesced), self, outputs, inputs,
+                          options);
 }
 
 GUARD_HOOK("collectives", gather, GLOO "6gather" LISTS_AND_TENSORS "RKNS_13GatherOptionsE", Returned,
            void* self, const TensorLists& outputs, const Tensors& inputs, const void* options) {
-  return start_gather(rooted(Op::kGather, inputs, options, kGatherTimeout), first_list(outputs), 1,
-                      GUARD_REAL(gather), self, outputs, inputs, options);
+  return start_gather({Op::kGather, first_of(inputs)}, first_list(outputs), 1, GUARD_REAL(gather), self,
+                      outputs, inputs, options);
 }
 
 GUARD_HOOK("collectives", scatter, GLOO "7scatter" TENSORS_AND_LISTS "RKNS_14ScatterOptionsE", Returned,
            void* self, const Tensors& outputs, const TensorLists& inputs, const void* options) {
-  return start_collective(rooted(Op::kScatter, outputs, options, kGatherTimeout), GUARD_REAL(scatter), self,
-                          outputs, inputs, options);
+  return start_collective({Op::kScatter, first_of(outputs)}, GUARD_REAL(scatter), self, outputs, inputs,
+                          options);
 }
 
 GUARD_HOOK("collectives", reduce_scatter,
            GLOO "14reduce_scatter" TENSORS_AND_LISTS "RKNS_20ReduceScatterOptionsE", Returned, void* self,
            const Tensors& outputs, const TensorLists& inputs, const void* options) {
-  return start_collective(reducing(Op::kReduceScatter, first_list(inputs), options),
-                          GUARD_REAL(reduce_scatter), self, outputs, inputs, options);
+  return start_collective({Op::kReduceScatter, first_list(inputs)}, GUARD_REAL(reduce_scatter), self, outputs,
+                          inputs, options);
 }
 
 GUARD_HOOK("collectives", reduce_scatter_tensor,
            GLOO "31reduce_scatter_tensor_coalesced" TENSORS "S6_RKNS_20ReduceScatterOptionsE", Returned,
            void* self, const Tensors& outputs, const Tensors& inputs, const void* options) {
-  return start_collective(reducing(Op::kReduceScatter, inputs, options), GUARD_REAL(reduce_scatter_tensor),
-                          self, outputs, inputs, options);
+  return start_collective({Op::kReduceScatter, inputs}, GUARD_REAL(reduce_scatter_tensor), self, outputs,
+                          inputs, options);
 }
 
-GUARD_HOOK("collectives", all_to_all,
-           GLOO "13alltoall_baseERN2at6TensorES3_RSt6vectorIlSaIlEES7_RKNS_15AllToAllOptionsE", Returned,
-           void* self, const Tensor& output, const Tensor& input, const std::vector<int64_t>& output_splits,
+GUARD_HOOK("collectives", all_to_all, GLOO "13alltoall_base" EXCHANGE, Returned, void* self,
+           const Tensor& output, const Tensor& input, const std::vector<int64_t>& output_splits,
            const std::vector<int64_t>& input_splits, const void* options) {
-  Collective collective = plain(Op::kAllToAll, {&input, 1}, options, kAllGatherTimeout);
-  collective.splits = read_exchange(self, output, input, output_splits, input_splits);
+  const Collective collective{Op::kAllToAll, as_list(input),
+                              read_exchange(self, output, input, output_splits, input_splits)};
   return start_collective(collective, GUARD_REAL(all_to_all), self, output, input, output_splits,
                           input_splits, options);
 }
 
+GUARD_HOOK(Area("collectives", {2, 12}), all_to_all_list,
+           GLOO "8alltoall" TENSORS "S6_RKNS_15AllToAllOptionsE", Returned, void* self,
+           const Tensors& outputs, const Tensors& inputs, const void* options) {
+  return start_collective({Op::kAllToAll, inputs, read_exchange(self, outputs, inputs)},
+                          GUARD_REAL(all_to_all_list), self, outputs, inputs, options);
+}
+
+// Their names from 2.14.
+GUARD_ALSO(all_gather_into_tensor, single, GLOO "17all_gather_single" TWO_TENSORS "RKNS_16AllgatherOptionsE")
+GUARD_ALSO(reduce_scatter_tensor, single,
+           GLOO "31reduce_scatter_single_coalesced" TENSORS "S6_RKNS_20ReduceScatterOptionsE")
+GUARD_ALSO(all_to_all, single, GLOO "17all_to_all_single" EXCHANGE)
+
 GUARD_HOOK("collectives", barrier, GLOO "7barrierERKNS_14BarrierOptionsE", Returned, void* self,
            const void* options) {
-  return start_collective(plain(Op::kBarrier, {}, options, kBarrierTimeout), GUARD_REAL(barrier), self,
-                          options);
+  return start_collective({Op::kBarrier}, GUARD_REAL(barrier), self, options);
 }
 
 GUARD_HOOK("collectives", monitored_barrier, GLOO "16monitoredBarrierERKNS_14BarrierOptionsEb", void,
            void* self, const void* options, bool wait_for_all) {
-  const CollectiveScope scope(plain(Op::kMonitoredBarrier, {}, options, kBarrierTimeout));
+  const CollectiveScope scope(with_options({Op::kMonitoredBarrier}, options));
   run_watched(
       [&] {
         GUARD_REAL(monitored_barrier)

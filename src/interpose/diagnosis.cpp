@@ -9,6 +9,7 @@
 #include "cupti/client.h"
 #include "interpose/vendor_hook.h"
 #include "journal/system.h"
+#include "monitor/versions.h"
 #include "process/native_stack.h"
 #include "process/python_layout.h"
 #include "process/symbols.h"
@@ -16,11 +17,6 @@
 
 namespace guard {
 namespace {
-
-struct Area {
-  std::vector<std::string_view> hooked;
-  std::vector<std::string_view> missing;
-};
 
 std::string name_list(std::vector<std::string_view> names) {
   std::ranges::sort(names);
@@ -51,19 +47,36 @@ std::string describe_vendor(Vendor vendor, const char* name, std::string_view fi
   return fmt::format("{} is hooked: {} functions of {}\n", name, hooked, library->path);
 }
 
+std::string describe_versions(bool& complete) {
+  std::string text;
+  if (!is_known_torch()) {
+    text += "Unknown version: " + unknown_torch_note() + ".\n";
+    text += can_watch_gloo()
+                ? "  Gloo: operations, sizes and dtypes are compared, but not roots or reductions.\n"
+                : "  Gloo: NOT watched, because a function that it takes is not hooked.\n";
+    text +=
+        "  NCCL: its own calls are compared, with no shapes.\n"
+        "  A hang is only a stall, and nodes exchange nothing unless they share GUARD_DIR.\n";
+  }
+  if (const std::string note = unknown_python_note(); !note.empty())
+    text += "Unknown version: " + note + ".\n";
+  complete = complete && text.empty();
+  return text;
+}
+
 }  // namespace
 
 // Returns 0 if everything is hooked, and 1 if not.
 extern "C" [[gnu::visibility("default")]] int guard_diagnose() {
-  std::map<std::string_view, Area> areas;
+  std::map<std::string_view, Coverage> areas;
   const auto note = [&](const char* area, const char* name, bool works) {
     (works ? areas[area].hooked : areas[area].missing).emplace_back(name);
   };
   const bool has_cuda = library_named("libtorch_cuda.so").has_value();
   for (const Hook& hook : all_hooks()) {
-    const std::string_view area = hook.area;
-    if (has_cuda || (area != kGpuArea && area != kNcclArea))
-      note(hook.area, hook.label, find_symbol(hook.symbol) != nullptr);
+    const std::string_view area = hook.area.name;
+    if (!areas.contains(area) && (has_cuda || (area != kGpuArea && area != kNcclArea)))
+      areas[area] = coverage_of(area);
   }
   note("evidence", "tensors", can_read_tensors());
   note("evidence", "python_stacks", python_layout() != nullptr);
@@ -78,7 +91,7 @@ extern "C" [[gnu::visibility("default")]] int guard_diagnose() {
       text += fmt::format("{:<12} {:<12}{}\n", name, "NOT hooked:", name_list(area.missing));
     complete = complete && area.missing.empty();
   }
-  text += "\n";
+  text += "\n" + describe_versions(complete);
   if (has_cuda) {
     text += describe_vendor(Vendor::kRuntime, "CUDA", "libcudart", complete);
     text += describe_vendor(Vendor::kNccl, "NCCL", "libnccl", complete);

@@ -38,21 +38,21 @@ bool begin_rendezvous(const std::string& host, const void* options) {
 
 }  // namespace
 
-GUARD_HOOK("groups", tcp_store,
-           "_ZN4c10d8TCPStoreC1ENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKNS_15TCPStoreOptionsE",
-           void, void* self, const std::string* host, const void* options) {
+GUARD_HOOK("groups", tcp_store, "_ZN4c10d8TCPStoreC1E" STD_STRING "RKNS_15TCPStoreOptionsE", void, void* self,
+           const void* host, const void* options) {
   std::optional<WaitScope> wait;
-  if (is_on_guard()) {
+  if (is_on_guard() && is_known_torch()) {
     shielded([&] {
       if (!field_at<bool>(options, torch_layout::kStoreOptionsIsServer))
         await_end_of_old_store(field_at<uint16_t>(options, torch_layout::kStoreOptionsPort));
-      if (!begin_rendezvous(*host, options)) return;
+      if (!begin_rendezvous(std::string(read_torch_string(host)), options)) return;
       wait.emplace(WaitKind::kStore, 0,
                    is_short_group_timeout(field_at<int64_t>(options, torch_layout::kStoreOptionsTimeout)));
     });
   }
   GUARD_REAL(tcp_store)(self, host, options);
 }
+GUARD_ALSO(tcp_store, old_string, "_ZN4c10d8TCPStoreC1E" OLD_STRING "RKNS_15TCPStoreOptionsE")
 
 GUARD_HOOK("groups", make_group,
            "_ZN4c10d16ProcessGroupGlooC1ERKN3c1013intrusive_ptrINS_5StoreENS1_6detail34intrusive_target_"
@@ -63,10 +63,11 @@ GUARD_HOOK("groups", make_group,
   std::optional<WaitScope> wait;
   if (is_on_guard() && *options != nullptr) {
     shielded([&] {
-      const auto path = read_store_path(*store);
-      if (path)
-        group = begin_group(self, Backend::kGloo, *path, rank, size,
-                            field_at<int64_t>(*options, torch_layout::kBackendOptionsTimeout));
+      const auto path = can_watch_gloo() ? read_store_path(*store) : std::nullopt;
+      if (!path) return;
+      const int64_t timeout_ms =
+          is_known_torch() ? field_at<int64_t>(*options, torch_layout::kBackendOptionsTimeout) : -1;
+      group = begin_group(self, Backend::kGloo, *path, rank, size, timeout_ms);
       if (group != nullptr) wait.emplace(WaitKind::kGroup, group->record->key, group->short_timeout);
     });
   }
@@ -91,6 +92,14 @@ GUARD_HOOK("groups", destroy_group, "_ZN4c10d16ProcessGroupGlooD1Ev", void, void
 
 GUARD_HOOK("groups", delete_group, "_ZN4c10d16ProcessGroupGlooD0Ev", void, void* self) {
   destroy_backend(self, GUARD_REAL(delete_group));
+}
+
+// The group gets other members and ranks, which nothing here follows.
+GUARD_HOOK(Area("groups", {2, 14}), reconfigure,
+           "_ZN4c10d16ProcessGroupGloo11reconfigureERKNS_18ReconfigureOptionsE", Returned, void* self,
+           const void* options) {
+  if (is_awake()) end_group(self);
+  return GUARD_REAL(reconfigure)(self, options);
 }
 
 GUARD_HOOK("groups", worker_thread, "_ZN4c10d16ProcessGroupGloo7runLoopEi", void, void* self, int index) {

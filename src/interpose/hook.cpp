@@ -1,7 +1,9 @@
 #include "interpose/hook.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <map>
 
 #include "process/symbols.h"
 
@@ -12,6 +14,27 @@ extern "C" [[gnu::visibility("hidden")]] guard::Hook end_of_hooks[] __asm__("__s
 namespace guard {
 
 std::span<Hook> all_hooks() { return {first_hook, end_of_hooks}; }
+
+Coverage coverage_of(std::string_view area) {
+  std::map<std::string_view, bool> found;
+  for (const Hook& hook : all_hooks()) {
+    if (hook.area.name != area || (found.contains(hook.label) && found[hook.label])) continue;
+    const bool is_there = find_symbol(hook.symbol) != nullptr;
+    if (is_there || (torch_version() >= hook.area.first && torch_version() <= hook.area.last))
+      found[hook.label] = is_there;
+  }
+  Coverage coverage;
+  for (const auto& [label, is_there] : found)
+    (is_there ? coverage.hooked : coverage.missing).push_back(label);
+  return coverage;
+}
+
+bool can_watch_gloo() {
+  const auto is_whole = [](std::string_view area) { return coverage_of(area).missing.empty(); };
+  static const bool can =
+      is_known_torch() || (is_whole("groups") && is_whole("collectives") && is_whole("waits"));
+  return can;
+}
 
 // Without libguard the loader would have refused to start the caller, for the same missing symbol.
 void* Hook::find_original() {

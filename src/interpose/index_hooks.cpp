@@ -12,6 +12,7 @@ namespace {
 
 // `list` is a c10::List<std::optional<Tensor>>, with an entry for each dimension that x[...] names.
 void list_subscripts(Demands& demands, const Tensor& indexed, const void* list) {
+  if (!is_known_torch()) return;
   const auto& entries = field_at<std::vector<torch_layout::IValue>>(field_at<const void*>(list, 0),
                                                                     torch_layout::kListElements);
   int64_t dim = 0;
@@ -73,7 +74,6 @@ auto watch_index(const char* name, const Tensor& indexed, int64_t dim, const Ten
 
 #define KERNEL "4implERKNS_6TensorElS4_"
 #define SCALAR "RKN3c106ScalarE"
-#define TEXT "St17basic_string_viewIcSt11char_traitsIcEE"
 
 GUARD_INDEX_KERNEL("indices", gather_kernel, "gather", "21structured_gather_out" KERNEL "bS4_",
                    (bool sparse, void* out), (sparse, out))
@@ -84,13 +84,13 @@ GUARD_INDEX_KERNEL("indices", scatter_value, "scatter", "28structured_scatter_va
 GUARD_INDEX_KERNEL("indices", scatter_add, "scatter_add", "22structured_scatter_add" KERNEL "S4_S4_",
                    (void* source, void* out), (source, out))
 GUARD_INDEX_KERNEL("indices", scatter_tensor_reduce, "scatter",
-                   "29structured_scatter_reduce_out" KERNEL "S4_" TEXT "S4_",
+                   "29structured_scatter_reduce_out" KERNEL "S4_" STD_VIEW "S4_",
                    (void* source, std::string_view reduce, void* out), (source, reduce, out))
 GUARD_INDEX_KERNEL("indices", scatter_value_reduce, "scatter",
-                   "35structured_scatter_value_reduce_out" KERNEL SCALAR TEXT "S4_",
+                   "35structured_scatter_value_reduce_out" KERNEL SCALAR STD_VIEW "S4_",
                    (void* value, std::string_view reduce, void* out), (value, reduce, out))
 GUARD_INDEX_KERNEL("indices", scatter_reduce, "scatter_reduce",
-                   "29structured_scatter_reduce_two" KERNEL "S4_" TEXT "bS4_",
+                   "29structured_scatter_reduce_two" KERNEL "S4_" STD_VIEW "bS4_",
                    (void* source, std::string_view reduce, bool include_self, void* out),
                    (source, reduce, include_self, out))
 GUARD_INDEX_KERNEL("indices", index_copy, "index_copy", "25structured_index_copy_out" KERNEL "S4_S4_",
@@ -99,16 +99,28 @@ GUARD_INDEX_KERNEL("indices", index_add, "index_add",
                    "28structured_index_add_cpu_out" KERNEL "S4_" SCALAR "S4_",
                    (void* source, void* alpha, void* out), (source, alpha, out))
 GUARD_INDEX_KERNEL("indices", index_reduce, "index_reduce",
-                   "31structured_index_reduce_cpu_out" KERNEL "S4_" TEXT "bS4_",
+                   "31structured_index_reduce_cpu_out" KERNEL "S4_" STD_VIEW "bS4_",
                    (void* source, std::string_view reduce, bool include_self, void* out),
                    (source, reduce, include_self, out))
 GUARD_INDEX_KERNEL(kGpuArea, gpu_index_add, "index_add",
                    "29structured_index_add_cuda_out" KERNEL "S4_" SCALAR "S4_",
                    (void* source, void* alpha, void* out), (source, alpha, out))
 GUARD_INDEX_KERNEL(kGpuArea, gpu_index_reduce, "index_reduce",
-                   "32structured_index_reduce_cuda_out" KERNEL "S4_" TEXT "bS4_",
+                   "32structured_index_reduce_cuda_out" KERNEL "S4_" STD_VIEW "bS4_",
                    (void* source, std::string_view reduce, bool include_self, void* out),
                    (source, reduce, include_self, out))
+
+// Before 2.16 the GPU shares the CPU's.
+GUARD_ALSO(index_copy, gpu, "_ZN2at6native30structured_index_copy_cuda_out" KERNEL "S4_S4_")
+
+#define GUARD_OLD_VIEW(name, symbol) GUARD_ALSO(name, old_view, "_ZN2at6native" symbol)
+
+GUARD_OLD_VIEW(scatter_tensor_reduce, "29structured_scatter_reduce_out" KERNEL "S4_" C10_VIEW "S4_")
+GUARD_OLD_VIEW(scatter_value_reduce,
+               "35structured_scatter_value_reduce_out" KERNEL SCALAR "NS5_17basic_string_viewIcEES4_")
+GUARD_OLD_VIEW(scatter_reduce, "29structured_scatter_reduce_two" KERNEL "S4_" C10_VIEW "bS4_")
+GUARD_OLD_VIEW(index_reduce, "31structured_index_reduce_cpu_out" KERNEL "S4_" C10_VIEW "bS4_")
+GUARD_OLD_VIEW(gpu_index_reduce, "32structured_index_reduce_cuda_out" KERNEL "S4_" C10_VIEW "bS4_")
 
 #define GUARD_SELECT_HOOKS(area, name, symbol, symbol_with_out)                                          \
   GUARD_HOOK(area, name, "_ZN2at6native" symbol "ERKNS_6TensorElS3_", Returned, const Tensor& indexed,   \

@@ -44,16 +44,17 @@ std::optional<NcclCall> TorchNcclScope::take_whole_call() {
   if (transfer && (collective_.root < 0 || collective_.root >= group->record->size ||
                    collective_.root == group->record->rank))
     return std::nullopt;
-  NcclCall whole{.backend = backend_,
-                 .call = {.peer = static_cast<int32_t>(collective_.root),
-                          .tensor_count = static_cast<uint32_t>(collective_.tensors.size()),
-                          .op = collective_.op,
-                          .reduction = kNoReduction,
-                          .short_deadline = group->short_timeout,
-                          .tensor = describe(collective_.tensors),
-                          .series = transfer && uses_pair_ ? kPairSeries : 0},
-                 .splits = {collective_.splits.begin(), collective_.splits.end()},
-                 .device = gpu_of(collective_.tensors.front())};
+  NcclCall whole{
+      .backend = backend_,
+      .call = {.peer = static_cast<int32_t>(collective_.root),
+               .tensor_count = static_cast<uint32_t>(collective_.tensors.size()),
+               .op = collective_.op,
+               .reduction = kNoReduction,
+               .short_deadline = group->short_timeout || is_short_call_timeout(collective_.timeout_ms),
+               .tensor = describe(collective_.tensors),
+               .series = transfer && uses_pair_ ? kPairSeries : 0},
+      .splits = {collective_.splits.begin(), collective_.splits.end()},
+      .device = gpu_of(collective_.tensors.front())};
   // The stream that NCCL will get is not known yet, but it is in a capture if the caller's is.
   if (const auto stream = current_stream(whole.device); stream && driver::is_loaded())
     whole.capture = driver::capture_of(*stream);
@@ -63,6 +64,7 @@ std::optional<NcclCall> TorchNcclScope::take_whole_call() {
 
 void TorchNcclScope::add_shape(Call& call) {
   reached_nccl_ = true;
+  if (is_short_call_timeout(collective_.timeout_ms)) call.short_deadline = 1;
   // An uneven all_gather or reduce_scatter is one broadcast or reduce for each rank's part.
   const bool is_part = call.op != collective_.op && !parts_.empty();
   const std::span<const Tensor> tensors = is_part ? parts_ : collective_.tensors;

@@ -80,17 +80,17 @@ GUARD_MASK_HOOK(kGpuArea, gpu_masked_scatter, "20masked_scatter__cuda")
 GUARD_REPEAT_HOOK("values", repeat_interleave, "21repeat_interleave_cpu")
 GUARD_REPEAT_HOOK(kGpuArea, gpu_repeat_interleave, "22repeat_interleave_cuda")
 
-#define GUARD_ASSERT_HOOKS(area, name, symbol, symbol_with_message)                                          \
-  GUARD_HOOK(area, name, "_ZN2at6native" symbol "ERKNS_6TensorE", void, const Tensor& condition) {           \
-    watch_values({"_assert_async", FaultRole::kIndex, condition}, condition,                                 \
-                 {.rule = FaultRule::kAssertion}, GUARD_REAL(name), condition);                              \
-  }                                                                                                          \
-  GUARD_HOOK(area, name##_message,                                                                           \
-             "_ZN2at6native" symbol_with_message "ERKNS_6TensorESt17basic_string_viewIcSt11char_traitsIcEE", \
-             void, const Tensor& condition, std::string_view message) {                                      \
-    watch_values({"_assert_async", FaultRole::kIndex, condition}, condition,                                 \
-                 {.rule = FaultRule::kAssertion}, GUARD_REAL(name##_message), condition, message);           \
-  }
+#define GUARD_ASSERT_HOOKS(area, name, symbol, symbol_with_message)                                     \
+  GUARD_HOOK(area, name, "_ZN2at6native" symbol "ERKNS_6TensorE", void, const Tensor& condition) {      \
+    watch_values({"_assert_async", FaultRole::kIndex, condition}, condition,                            \
+                 {.rule = FaultRule::kAssertion}, GUARD_REAL(name), condition);                         \
+  }                                                                                                     \
+  GUARD_HOOK(area, name##_message, "_ZN2at6native" symbol_with_message "ERKNS_6TensorE" STD_VIEW, void, \
+             const Tensor& condition, std::string_view message) {                                       \
+    watch_values({"_assert_async", FaultRole::kIndex, condition}, condition,                            \
+                 {.rule = FaultRule::kAssertion}, GUARD_REAL(name##_message), condition, message);      \
+  }                                                                                                     \
+  GUARD_ALSO(name##_message, old_view, "_ZN2at6native" symbol_with_message "ERKNS_6TensorE" C10_VIEW)
 
 GUARD_ASSERT_HOOKS("values", assert_async, "17_assert_async_cpu", "21_assert_async_msg_cpu")
 GUARD_ASSERT_HOOKS(kGpuArea, gpu_assert_async, "18_assert_async_cuda", "22_assert_async_msg_cuda")

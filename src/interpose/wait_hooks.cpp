@@ -41,16 +41,35 @@ GUARD_HOOK("waits", wait_for_gradients, "_ZN4c10d7Reducer17finalize_backwardEv",
   GUARD_REAL(wait_for_gradients)(self);
 }
 
-GUARD_HOOK("waits", backward,
-           "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_",
-           Returned, void* self, const void* roots, const void* inputs, bool keep_graph, bool create_graph,
-           bool accumulate, const void* outputs) {
+namespace {
+
+template <class Function, class... Arguments>
+Returned run_backward(Function* real, Arguments... arguments) {
   std::optional<BackwardScope> pass;
   if (is_on_guard()) {
     record_unless_helper();
     pass.emplace();
   }
-  return GUARD_REAL(backward)(self, roots, inputs, keep_graph, create_graph, accumulate, outputs);
+  return real(arguments...);
+}
+
+}  // namespace
+
+#define EXECUTE \
+  "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_"
+
+GUARD_HOOK("waits", backward, EXECUTE, Returned, void* self, const void* roots, const void* inputs,
+           bool keep_graph, bool create_graph, bool accumulate, const void* outputs) {
+  return run_backward(GUARD_REAL(backward), self, roots, inputs, keep_graph, create_graph, accumulate,
+                      outputs);
+}
+
+// From 2.16.
+GUARD_FORM(backward, with_limit, EXECUTE "b", Returned, void* self, const void* roots, const void* inputs,
+           bool keep_graph, bool create_graph, bool accumulate, const void* outputs,
+           bool limit_accumulation) {
+  return run_backward(GUARD_REAL(backward_with_limit), self, roots, inputs, keep_graph, create_graph,
+                      accumulate, outputs, limit_accumulation);
 }
 
 GUARD_HOOK("waits", autograd_thread,

@@ -80,6 +80,8 @@ inline constexpr auto kDtypes = std::to_array<Dtype>({
     {"int7", 1},
     {"float8_e8m0fnu", 1},
     {"float4_e2m1fn_x2", 1},
+    {"bcomplex32", 4},
+    {"float8_e5m3fnu", 1},
 });
 
 // A type newer than the table has width zero, which no check takes as proof of anything.

@@ -260,6 +260,13 @@ void note_polled(void* handle, int status) {
   }
 }
 
+void hand_over_communicator(void* handle, const void* backend) {
+  const SharedCommunicator communicator = find_communicator(handle);
+  if (!communicator) return;
+  communicator->backend = backend;
+  end_group(communicator.get());
+}
+
 void stop_communicator(void* handle) {
   if (const SharedCommunicator communicator = find_communicator(handle)) abandon(*communicator);
 }

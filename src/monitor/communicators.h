@@ -71,6 +71,9 @@ SharedCommunicator find_communicator(void* handle);
 SharedCommunicator use_communicator(void* handle);
 void note_polled(void* handle, int status);
 
+// It was made before the process group that it belongs to.
+void hand_over_communicator(void* handle, const void* backend);
+
 // Its calls that have not ended never will.
 void stop_communicator(void* handle);
 void end_communicator(const SharedCommunicator& communicator);

@@ -24,6 +24,7 @@
 #include "monitor/state.h"
 #include "monitor/streams.h"
 #include "monitor/thread_slots.h"
+#include "monitor/versions.h"
 #include "monitor/watchdog.h"
 #include "process/python_exception.h"
 #include "process/python_stack.h"
@@ -135,6 +136,7 @@ bool start(const EarlierWorld& world = {}) {
   if (!own.options.complaints.empty() && speaks_for_job()) {
     for (const std::string& complaint : own.options.complaints) warn(complaint);
   }
+  if (!has_torch()) warn_of_unknown_versions();
   watch_exceptions();
   watch_signals();
   if (static constinit bool has_handlers = false; !std::exchange(has_handlers, true)) {
@@ -194,7 +196,8 @@ bool meet_torch() {
         warn("this PyTorch is not supported, so every check is off; see `guard doctor`");
     });
   }
-  return is_awake() || wake_up();
+  if (is_awake() || wake_up()) shielded(warn_of_unknown_versions);
+  return is_awake();
 }
 
 }  // namespace guard

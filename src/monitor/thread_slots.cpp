@@ -6,8 +6,10 @@
 #include "journal/system.h"
 #include "journal/writer.h"
 #include "monitor/backward.h"
+#include "monitor/lifecycle.h"
 #include "process/python_stack.h"
 #include "process/recording.h"
+#include "process/torch_version.h"
 
 namespace guard {
 namespace {
@@ -57,7 +59,10 @@ void forget_thread_slot() {
   own_tid = 0;
 }
 
-bool is_short_group_timeout(int64_t milliseconds) { return milliseconds > 0 && milliseconds <= 30'000; }
+// In an unknown PyTorch the timeout cannot be read, and the program may have chosen one that it will catch.
+bool is_short_group_timeout(int64_t milliseconds) {
+  return (milliseconds > 0 && milliseconds <= 30'000) || (has_torch() && !is_known_torch());
+}
 
 bool is_short_call_timeout(int64_t milliseconds) { return milliseconds > 0 && milliseconds < 300'000; }
 

@@ -1,5 +1,7 @@
 #include "process/store.h"
 
+#include <unistd.h>
+
 #include "journal/hash.h"
 #include "process/memory.h"
 #include "process/symbols.h"
@@ -11,10 +13,41 @@ namespace {
 constinit Import<void*> prefix_store_table("_ZTVN4c10d11PrefixStoreE");
 constinit Import<void*> tcp_store_table("_ZTVN4c10d8TCPStoreE");
 constinit Import<void*> file_store_table("_ZTVN4c10d9FileStoreE");
-constinit Import<char> with_current_strings(
-    "_ZN4c10d9FileStoreC1ENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEEi");
+constinit Import<char> with_old_strings("_ZN4c10d9FileStoreC1ESsi");
+
+const torch_layout::StringLayout& string_layout() {
+  return with_old_strings ? torch_layout::kOldString : torch_layout::kCurrentString;
+}
+
+uintptr_t length_address(uintptr_t string, uintptr_t text) {
+  return (with_old_strings ? text : string) + string_layout().length;
+}
+
+// Whether a PrefixStore of an unknown PyTorch has text and then an object where the known ones do.
+bool has_known_shape(const void* prefix_store) {
+  constexpr size_t kLongestPrefix = 4096;
+  const Memory memory(getpid());
+  const uintptr_t prefix = reinterpret_cast<uintptr_t>(prefix_store) + torch_layout::kPrefixStorePrefix;
+  const uintptr_t text = memory.at(prefix);
+  const auto length = memory.at<size_t>(length_address(prefix, text));
+  if (length == 0 || length > kLongestPrefix) return false;
+  std::string copy(length + 1, '?');
+  const uintptr_t inner_table = memory.at(memory.at(prefix + string_layout().size));
+  return memory.read(text, copy.data(), copy.size()) && copy.find('\0') == length &&
+         library_at(reinterpret_cast<const void*>(inner_table));
+}
+
+std::string_view text_in(const void* store, size_t offset) {
+  return read_torch_string(&field_at<char>(store, offset));
+}
 
 }  // namespace
+
+std::string_view read_torch_string(const void* string) {
+  const char* text = field_at<const char*>(string, 0);
+  return {text, peek<size_t>(
+                    length_address(reinterpret_cast<uintptr_t>(string), reinterpret_cast<uintptr_t>(text)))};
+}
 
 uint64_t tcp_address(const std::string& host, int port) {
   const bool local = host == "localhost" || host == "127.0.0.1" || host == "::1" || host == "0.0.0.0";
@@ -22,25 +55,29 @@ uint64_t tcp_address(const std::string& host, int port) {
 }
 
 std::optional<StorePath> read_store_path(const void* store) {
-  if (!with_current_strings || store == nullptr) return std::nullopt;
+  if (store == nullptr) return std::nullopt;
+  const size_t string_size = string_layout().size;
   StorePath path;
   // The outermost prefix names the group, unless it is a device such as "cuda/". Then the next one does.
   int name_depth = 0;
   for (int depth = 0; is_a(store, prefix_store_table); ++depth) {
-    const auto& prefix = field_at<std::string>(store, torch_layout::kPrefixStorePrefix);
+    if (!is_known_torch() && !has_known_shape(store)) return std::nullopt;
+    const std::string_view prefix = text_in(store, torch_layout::kPrefixStorePrefix);
     path.prefixes = mix(path.prefixes, prefix);
     if (depth == 0 && prefix.find_first_not_of("abcdefghijklmnopqrstuvwxyz") + 1 == prefix.size())
       name_depth = 1;
     if (depth == name_depth && prefix.ends_with('/')) path.group_name = prefix.substr(0, prefix.size() - 1);
-    store = field_at<const void*>(store, torch_layout::kPrefixStoreInner);
+    store = field_at<const void*>(store, torch_layout::kPrefixStorePrefix + string_size);
     if (store == nullptr) return std::nullopt;
   }
+  // Nothing shows whether a number is the port, so in an unknown PyTorch every store counts as a custom one.
+  if (!is_known_torch()) return path;
   if (is_a(store, tcp_store_table)) {
-    path.host = field_at<std::string>(store, torch_layout::kTcpStoreHost);
-    path.port = field_at<uint16_t>(store, torch_layout::kTcpStorePort);
+    path.host = text_in(store, torch_layout::kTcpStoreHost);
+    path.port = field_at<uint16_t>(store, torch_layout::kTcpStoreHost + string_size);
     path.address = tcp_address(path.host, path.port);
   } else if (is_a(store, file_store_table)) {
-    path.address = hash_of(std::string_view(field_at<std::string>(store, torch_layout::kFileStorePath)));
+    path.address = hash_of(text_in(store, torch_layout::kFileStorePath));
   }
   return path;
 }

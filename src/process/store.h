@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace guard {
 
@@ -17,6 +18,9 @@ struct StorePath {
 
 // Nothing if this PyTorch's stores cannot be read.
 std::optional<StorePath> read_store_path(const void* store);
+
+// A std::string of PyTorch's, which may not be the kind that libguard has.
+std::string_view read_torch_string(const void* string);
 
 uint64_t tcp_address(const std::string& host, int port);
 

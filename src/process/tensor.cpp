@@ -38,6 +38,12 @@ template <class T>
   return getter && getter(&tensor, &value) == 0 ? value : fallback;
 }
 
+// Before 2.9 the C interface does not tell the layout. Each other layout has a class of its own.
+[[gnu::always_inline]] inline bool is_strided(const Tensor& tensor) {
+  return get_layout ? query(get_layout, tensor, kStridedLayout) == kStridedLayout
+                    : is_a(tensor.implementation, plain_table);
+}
+
 }  // namespace
 
 bool can_read_tensors() {
@@ -60,7 +66,7 @@ std::span<const int64_t> sizes_of(const Tensor& tensor) {
 }
 
 bool is_contiguous(const Tensor& tensor) {
-  if (!is_defined(tensor) || query(get_layout, tensor, kStridedLayout) != kStridedLayout) return false;
+  if (!is_defined(tensor) || !is_strided(tensor)) return false;
   const std::span<const int64_t> sizes = sizes_of(tensor);
   const int64_t* strides = query(get_strides, tensor);
   if (strides == nullptr || std::ranges::count(sizes, 0) != 0) return true;
@@ -82,7 +88,7 @@ TensorInfo describe(const Tensor& tensor) {
   }
   info.dims = static_cast<uint8_t>(std::min<size_t>(sizes.size(), UINT8_MAX));
   info.dtype = static_cast<uint8_t>(query(get_dtype, tensor));
-  info.sparse = query(get_layout, tensor, kStridedLayout) != kStridedLayout ? 1 : 0;
+  info.sparse = is_strided(tensor) ? 0 : 1;
   info.present = 1;
   return info;
 }
@@ -103,7 +109,7 @@ const Tensor* base_of(const Tensor& tensor) {
 
 std::optional<TensorData> data_of(const Tensor& tensor) {
   if (!is_plain(tensor) || (query(get_device_type, tensor, -1) != kCpuDevice && gpu_of(tensor) == kHost) ||
-      query(get_layout, tensor, kStridedLayout) != kStridedLayout) {
+      !is_strided(tensor)) {
     return std::nullopt;
   }
   const std::span<const int64_t> sizes = sizes_of(tensor);

@@ -1,17 +1,25 @@
-// Every offset that libguard assumes in PyTorch's C++ objects. tests/layouts checks each against the headers.
+// Every offset that libguard assumes in PyTorch's C++ objects. They hold only if is_known_torch().
+// tests/layouts checks each against the headers of the PyTorch that runs it.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
 #include "journal/events.h"
+#include "process/torch_version.h"
 
 namespace guard::torch_layout {
 
-constexpr size_t kPrefixStorePrefix = 24;
-constexpr size_t kPrefixStoreInner = 56;
-constexpr size_t kTcpStoreHost = 24;
-constexpr size_t kTcpStorePort = 56;
+// PyPI's wheels up to 2.6 have libstdc++'s old std::string: one pointer, to text with a header before it.
+struct StringLayout {
+  size_t size;
+  ptrdiff_t length;  // from the object, or in the old kind from the text
+};
+constexpr StringLayout kCurrentString{32, 8};
+constexpr StringLayout kOldString{8, -24};
+
+constexpr size_t kPrefixStorePrefix = 24;  // the inner store follows this string
+constexpr size_t kTcpStoreHost = 24;       // and the port follows this one
 constexpr size_t kFileStorePath = 24;
 constexpr size_t kStoreOptionsPort = 0;
 constexpr size_t kStoreOptionsIsServer = 2;
@@ -19,24 +27,28 @@ constexpr size_t kStoreOptionsWorkers = 8;
 constexpr size_t kStoreOptionsTimeout = 32;
 constexpr size_t kBackendOptionsTimeout = 16;
 
-// In the options of each collective.
-constexpr size_t kReduction = 16;
-constexpr size_t kRoot = 0;  // broadcast, gather and scatter
-constexpr size_t kReduceRoot = 32;
-constexpr size_t kBroadcastTimeout = 16;
-constexpr size_t kAllReduceTimeout = 32;  // reduce_scatter too
-constexpr size_t kReduceTimeout = 48;
-constexpr size_t kAllGatherTimeout = 0;  // all_to_all too
-constexpr size_t kGatherTimeout = 8;     // scatter too
-constexpr size_t kBarrierTimeout = 24;
+constexpr int kAbsent = -1;
 
-// Of asyncOp, which follows the timeout, or in a barrier the device after it.
-constexpr size_t async_flag_of(Op op) {
-  constexpr auto kTimeouts =
-      std::to_array({kAllReduceTimeout, kBroadcastTimeout, kReduceTimeout, kAllGatherTimeout, kGatherTimeout,
-                     kGatherTimeout, kAllReduceTimeout, kAllGatherTimeout});
-  return op < Op::kBarrier ? kTimeouts[static_cast<size_t>(op)] + 8 : kBarrierTimeout + 11;
-}
+struct CollectiveOptions {
+  int timeout, root, reduction, async_flag;
+  TorchVersion async_flag_since;
+};
+
+// In the order of Op.
+// clang-format off
+inline constexpr auto kCollectiveOptions = std::to_array<CollectiveOptions>({
+    {32, kAbsent,      16, 40, {2, 8}},  // all_reduce
+    {16,       0, kAbsent, 24, {2, 4}},  // broadcast
+    {48,      32,      16, 56, {2, 8}},  // reduce
+    { 0, kAbsent, kAbsent,  8, {2, 4}},  // all_gather
+    { 8,       0, kAbsent, 16, {2, 8}},  // gather
+    { 8,       0, kAbsent, 16, {2, 4}},  // scatter
+    {32, kAbsent,      16, 40, {2, 4}},  // reduce_scatter
+    { 0, kAbsent, kAbsent,  8, {2, 8}},  // all_to_all
+    {24, kAbsent, kAbsent, 35, {2, 8}},  // barrier
+    {24, kAbsent, kAbsent, 35, {2, 8}},  // monitored_barrier
+});
+// clang-format on
 
 // A c10::List points to an object that holds a vector of IValues.
 constexpr size_t kListElements = 16;

@@ -1,5 +1,6 @@
 import pytest
 from harness import line_of
+from torch_versions import GLOO_EXCHANGES_LISTS, GLOO_SCATTERS_LISTS
 
 PROGRAM = "mismatches.py"
 
@@ -18,7 +19,6 @@ FAULTS = [
     ("all_gather_tensor_coalesced", [1], ["all_gather #1", "float32[8] in 2 tensors"]),
     ("gather", [1], ["gather #1", "float32[4]", "float32[6]"]),
     ("scatter", [1], ["scatter #1", "float32[4]", "float32[6]"]),
-    ("reduce_scatter_list", [1], ["reduce_scatter #1", "float32[4]", "float32[6]"]),
     ("reduce_scatter_tensor", [1], ["reduce_scatter #1", "float32[12]", "float32[18]"]),
     ("all_to_all_even", [1], ["rank 0 sends 1 element to rank 1, which expects 2"]),
     ("all_to_all_splits", [1], ["rank 0 sends 2 elements to rank 1, which expects 3"]),
@@ -29,6 +29,10 @@ FAULTS = [
     ("message_too_long", [], ["send to rank 2 (tag 7) float32[6]", line_of(PROGRAM, "receives it")]),
     ("message_dtype", [], ["rank 1 sends int32[4], and rank 2 receives it into float32[4]"]),
 ]
+if GLOO_SCATTERS_LISTS:
+    FAULTS.append(("reduce_scatter_list", [1], ["reduce_scatter #1", "float32[4]", "float32[6]"]))
+if GLOO_EXCHANGES_LISTS:
+    FAULTS.append(("all_to_all_list", [1], ["rank 0 sends 2 elements to rank 1, which expects 3"]))
 
 
 @pytest.mark.parametrize(("name", "culprits", "shows"), FAULTS, ids=[fault[0] for fault in FAULTS])

@@ -6,6 +6,7 @@ import time
 import pytest
 from gpu import needs_standins
 from harness import line_of
+from torch_versions import HAS_SECOND_NCCL, TORCH
 
 pytestmark = pytest.mark.gpu
 
@@ -15,9 +16,13 @@ DEADLOCKS = [
     ("both_receive", [], ["rank 0 waits for rank 1 in recv", "rank 1 waits for rank 0 in recv", "receives first"]),
     ("crossed_groups", [2], ["ranks 0-1 wait for rank 2 in all_reduce", "crossed order"]),
     ("on_autograd_thread", [2], ["ranks 0-1 wait for rank 2 in all_reduce", "total.item()"]),
-    ("first_collective", [2], ["ranks 0-1 wait for rank 2", "different groups"]),
-    ("batched_against_unbatched", [], ["rank 0 waits for rank 1", "pairs only with another in batch_isend_irecv"]),
 ]
+# The second backend connects when a group is made, and sends over one communicator, so these do not hang.
+if not HAS_SECOND_NCCL:
+    DEADLOCKS += [
+        ("first_collective", [2], ["ranks 0-1 wait for rank 2", "different groups"]),
+        ("batched_against_unbatched", [], ["rank 0 waits for rank 1", "pairs only with another in batch_isend_irecv"]),
+    ]
 
 
 @pytest.mark.parametrize(("name", "culprits", "shows"), DEADLOCKS, ids=[case[0] for case in DEADLOCKS])
@@ -30,6 +35,11 @@ def test_deadlock_ends_the_job_with_no_launcher(gpu_job, name, culprits, shows):
 
 @pytest.mark.parametrize("variable", ["CONNECT_AT_ONCE", "TORCH_NCCL_BLOCKING_WAIT", "TORCH_NCCL_USE_COMM_NONBLOCKING"])
 def test_deadlock_is_found_however_pytorch_connects_and_waits(gpu_job, variable):
+    if HAS_SECOND_NCCL and variable == "TORCH_NCCL_BLOCKING_WAIT":
+        # It does not export the function that waits.
+        gpu_job.forked(PROGRAM, 2, "both_receive", GUARD_STALL=1.5, **{variable: 1}).wait_for("  more: ")
+        assert gpu_job.finding["check"] == "stall" and line_of(PROGRAM, "both_receive") in gpu_job.printed
+        return
     assert gpu_job.forked(PROGRAM, 2, "both_receive", **{variable: 1}).wait().statuses == [1, 1]
     assert gpu_job.finding["check"] == "deadlock"
     assert "receives first" in gpu_job.prose and line_of(PROGRAM, "both_receive") in gpu_job.printed
@@ -47,10 +57,12 @@ ENDINGS = [
     ("exits_early", 0, "synchronize_event", "rank 1 exited with status 0"),
     ("destroys_and_exits", 0, "enter_barrier", "rank 1 exited with status 0"),
     ("is_killed_while_polled", -signal.SIGKILL, "poll_work", "SIGKILL"),
-    ("is_killed_at_the_end", -signal.SIGKILL, "destroy_group", "SIGKILL"),
     ("is_killed_between_replays", -signal.SIGKILL, "replay_graph", "SIGKILL"),
     ("raises_before_connecting", 1, "enter_barrier", "raised FileNotFoundError: shard 1"),
 ]
+# Before, destroying a group aborts its calls and waits for nobody.
+if TORCH >= (2, 6):
+    ENDINGS.append(("is_killed_at_the_end", -signal.SIGKILL, "destroy_group", "SIGKILL"))
 
 
 @pytest.mark.parametrize(("name", "status", "wait", "shows"), ENDINGS, ids=[case[0] for case in ENDINGS])

@@ -1,10 +1,14 @@
 import pytest
 from gpu import needs_standins
 from harness import line_of
+from torch_versions import HAS_SECOND_NCCL
 
 pytestmark = pytest.mark.gpu
 
 PROGRAM = "nccl_mismatches.py"
+
+LIST_ADVICE = "list the same sizes" if HAS_SECOND_NCCL else "Pad first"
+LIST_SIZES = ["float32[4]", "float32[6]"] if HAS_SECOND_NCCL else [f"float32[{n}] in 3 tensors" for n in (12, 18)]
 
 # The name, the ranks to blame, and what the report must show.
 FAULTS = [
@@ -15,10 +19,10 @@ FAULTS = [
     ("reduce_root", [1], ["reduce to rank 2", "reduce to rank 1"]),
     ("barrier_against_scalar", [1], ["rank 1 calls barrier while ranks 0,2 call all_reduce"]),
     ("all_reduce_coalesced", [1], ["float32[4]", "float32[6]"]),
-    ("all_gather_list", [1], ["all_gather #1", "float32[2, 4]", "float32[2, 6]", "Pad first"]),
+    ("all_gather_list", [1], ["all_gather #1", "float32[2, 4]", "float32[2, 6]", LIST_ADVICE]),
     ("all_gather_tensor", [1], ["all_gather #1", "float32[4]", "float32[6]"]),
     ("all_gather_uneven", [1], ["all_gather", "rank 2", "float32[4]", "float32[6]"]),
-    ("reduce_scatter_list", [1], ["reduce_scatter #1", "float32[12] in 3 tensors", "float32[18] in 3 tensors"]),
+    ("reduce_scatter_list", [1], ["reduce_scatter #1", *LIST_SIZES]),
     ("reduce_scatter_tensor", [1], ["reduce_scatter #1", "float32[12]", "float32[18]"]),
     ("reduce_scatter_uneven", [1], ["reduce_scatter", "rank 2", "float32[4]", "float32[6]"]),
     ("gather", [1], ["gather #1", "float32[4]", "float32[6]"]),
@@ -85,7 +89,7 @@ def test_a_refused_call_never_reaches_nccl_and_the_waiting_peer_is_ended(gpu_job
 
 def test_a_mismatch_in_a_coalescing_block_ends_the_job_and_does_not_raise(gpu_job):
     assert gpu_job.forked(PROGRAM, 2, "caught_in_a_block").wait().statuses == [1, 1]
-    assert "CAUGHT" not in gpu_job.stdout
+    assert ("CAUGHT" in gpu_job.stdout) == HAS_SECOND_NCCL
     assert "float32[4]" in gpu_job.printed and "float32[5]" in gpu_job.printed
 
 

@@ -3,6 +3,7 @@
 import importlib.util
 import re
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -12,7 +13,12 @@ SOURCE = HERE.parents[1] / "src"
 
 def test_torch_layouts():
     headers = Path(importlib.util.find_spec("torch").origin).parent / "include"
-    flags = ["-std=c++20", "-fsyntax-only", "-fno-access-control", "-w", f"-I{SOURCE}", f"-I{headers}"]
+    script = "import torch; print(int(torch._C._GLIBCXX_USE_CXX11_ABI), end='')"
+    abi = subprocess.check_output([sys.executable, "-c", script], text=True)
+    flags = ["-std=c++20", "-fsyntax-only", "-fno-access-control", "-w", f"-D_GLIBCXX_USE_CXX11_ABI={abi}"]
+    flags += [
+        f"-I{folder}" for folder in (SOURCE, headers, headers / "torch/csrc/api/include", Path(sys.prefix, "include"))
+    ]
     result = subprocess.run(["c++", *flags, HERE / "torch_layouts.cpp"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 

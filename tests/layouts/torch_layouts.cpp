@@ -1,4 +1,6 @@
 // Compiles only if every offset and code that libguard assumes matches this PyTorch's headers.
+#include <torch/version.h>
+
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/FileStore.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
@@ -11,10 +13,22 @@
 using namespace c10d;
 using namespace guard::torch_layout;
 
+constexpr guard::TorchVersion kVersion{TORCH_VERSION_MAJOR, TORCH_VERSION_MINOR};
+static_assert(kVersion >= guard::kOldestTorch && kVersion <= guard::kNewestTorch);
+
+#if _GLIBCXX_USE_CXX11_ABI
+constexpr StringLayout kString = kCurrentString;
+static_assert(offsetof(std::string, _M_string_length) == kString.length);
+#else
+constexpr StringLayout kString = kOldString;
+static_assert(offsetof(std::string::_Rep, _M_length) - sizeof(std::string::_Rep) == size_t(kString.length));
+#endif
+static_assert(sizeof(std::string) == kString.size && offsetof(std::string, _M_dataplus) == 0);
+
 static_assert(offsetof(PrefixStore, prefix_) == kPrefixStorePrefix);
-static_assert(offsetof(PrefixStore, store_) == kPrefixStoreInner);
+static_assert(offsetof(PrefixStore, store_) == kPrefixStorePrefix + kString.size);
 static_assert(offsetof(TCPStore, addr_.host) == kTcpStoreHost);
-static_assert(offsetof(TCPStore, addr_.port) == kTcpStorePort);
+static_assert(offsetof(TCPStore, addr_.port) == kTcpStoreHost + kString.size);
 static_assert(offsetof(FileStore, path_) == kFileStorePath);
 static_assert(offsetof(TCPStoreOptions, port) == kStoreOptionsPort);
 static_assert(offsetof(TCPStoreOptions, isServer) == kStoreOptionsIsServer);
@@ -23,33 +37,37 @@ static_assert(std::is_same_v<decltype(TCPStoreOptions::numWorkers), std::optiona
 static_assert(offsetof(TCPStoreOptions, timeout) == kStoreOptionsTimeout);
 static_assert(offsetof(Backend::Options, timeout) == kBackendOptionsTimeout);
 
-static_assert(offsetof(AllreduceOptions, reduceOp.op_) == kReduction);
-static_assert(offsetof(ReduceOptions, reduceOp.op_) == kReduction);
-static_assert(offsetof(ReduceScatterOptions, reduceOp.op_) == kReduction);
-static_assert(offsetof(BroadcastOptions, rootRank) == kRoot);
-static_assert(offsetof(GatherOptions, rootRank) == kRoot);
-static_assert(offsetof(ScatterOptions, rootRank) == kRoot);
-static_assert(offsetof(ReduceOptions, rootRank) == kReduceRoot);
-static_assert(offsetof(BroadcastOptions, timeout) == kBroadcastTimeout);
-static_assert(offsetof(AllreduceOptions, timeout) == kAllReduceTimeout);
-static_assert(offsetof(AllreduceCoalescedOptions, timeout) == kAllReduceTimeout);
-static_assert(offsetof(ReduceScatterOptions, timeout) == kAllReduceTimeout);
-static_assert(offsetof(ReduceOptions, timeout) == kReduceTimeout);
-static_assert(offsetof(AllgatherOptions, timeout) == kAllGatherTimeout);
-static_assert(offsetof(AllToAllOptions, timeout) == kAllGatherTimeout);
-static_assert(offsetof(GatherOptions, timeout) == kGatherTimeout);
-static_assert(offsetof(ScatterOptions, timeout) == kGatherTimeout);
-static_assert(offsetof(BarrierOptions, timeout) == kBarrierTimeout);
+// A field that the table has must be where it says, and one that PyTorch has must be in the table.
+template <class Options>
+constexpr bool matches(guard::Op op) {
+  const CollectiveOptions& row = kCollectiveOptions[static_cast<size_t>(op)];
+  int root = kAbsent;
+  int reduction = kAbsent;
+  int async_flag = kAbsent;
+  if constexpr (requires { &Options::rootRank; }) root = offsetof(Options, rootRank);
+  if constexpr (requires { &Options::reduceOp; }) reduction = offsetof(Options, reduceOp.op_);
+  if constexpr (requires { &Options::asyncOp; }) async_flag = offsetof(Options, asyncOp);
+  return row.timeout == offsetof(Options, timeout) && row.root == root && row.reduction == reduction &&
+         async_flag == (kVersion >= row.async_flag_since ? row.async_flag : kAbsent);
+}
+static_assert(matches<AllreduceOptions>(guard::Op::kAllReduce));
+static_assert(matches<AllreduceCoalescedOptions>(guard::Op::kAllReduce));
+static_assert(matches<BroadcastOptions>(guard::Op::kBroadcast));
+static_assert(matches<ReduceOptions>(guard::Op::kReduce));
+static_assert(matches<AllgatherOptions>(guard::Op::kAllGather));
+static_assert(matches<GatherOptions>(guard::Op::kGather));
+static_assert(matches<ScatterOptions>(guard::Op::kScatter));
+static_assert(matches<ReduceScatterOptions>(guard::Op::kReduceScatter));
+static_assert(matches<AllToAllOptions>(guard::Op::kAllToAll));
+static_assert(matches<BarrierOptions>(guard::Op::kBarrier));
+static_assert(matches<BarrierOptions>(guard::Op::kMonitoredBarrier));
 
-static_assert(offsetof(AllreduceOptions, asyncOp) == async_flag_of(guard::Op::kAllReduce));
-static_assert(offsetof(BroadcastOptions, asyncOp) == async_flag_of(guard::Op::kBroadcast));
-static_assert(offsetof(ReduceOptions, asyncOp) == async_flag_of(guard::Op::kReduce));
-static_assert(offsetof(AllgatherOptions, asyncOp) == async_flag_of(guard::Op::kAllGather));
-static_assert(offsetof(GatherOptions, asyncOp) == async_flag_of(guard::Op::kGather));
-static_assert(offsetof(ScatterOptions, asyncOp) == async_flag_of(guard::Op::kScatter));
-static_assert(offsetof(ReduceScatterOptions, asyncOp) == async_flag_of(guard::Op::kReduceScatter));
-static_assert(offsetof(AllToAllOptions, asyncOp) == async_flag_of(guard::Op::kAllToAll));
-static_assert(offsetof(BarrierOptions, asyncOp) == async_flag_of(guard::Op::kBarrier));
+// Hooks pass these on by value.
+static_assert(sizeof(c10::Device) == 2 && std::is_trivially_copyable_v<c10::Device>);
+#if TORCH_VERSION_MINOR < 6
+static_assert(sizeof(c10::string_view) == sizeof(std::string_view) &&
+              std::is_trivially_copy_constructible_v<c10::string_view>);
+#endif
 
 static_assert(offsetof(c10::detail::ListImpl, list) == kListElements);
 static_assert(sizeof(c10::IValue) == sizeof(IValue));
@@ -64,7 +82,10 @@ constexpr bool has_name(c10::ScalarType type, std::string_view name) {
 static_assert(has_name(c10::kLong, "int64") && has_name(c10::kHalf, "float16") &&
               has_name(c10::kBool, "bool"));
 static_assert(has_name(c10::kBFloat16, "bfloat16") && has_name(c10::kFloat8_e4m3fn, "float8_e4m3fn"));
-static_assert(has_name(c10::kUInt64, "uint64") && has_name(c10::kFloat4_e2m1fn_x2, "float4_e2m1fn_x2"));
+static_assert(has_name(c10::kUInt64, "uint64"));
+#if TORCH_VERSION_MINOR >= 8
+static_assert(has_name(c10::kFloat4_e2m1fn_x2, "float4_e2m1fn_x2"));
+#endif
 #define CHECK_WIDTH(type, name) \
   static_assert(guard::dtype_of(static_cast<uint8_t>(c10::ScalarType::name)).bytes == sizeof(type));
 AT_FORALL_SCALAR_TYPES_WITH_COMPLEX(CHECK_WIDTH)

@@ -6,6 +6,7 @@ from pathlib import Path
 import scenario
 import torch
 import torch.distributed as dist
+from torch_versions import GLOO_EXCHANGES_LISTS, GLOO_SCATTERS_LISTS
 
 
 def ones(rank, faulty, usual=4, odd=6):
@@ -196,5 +197,15 @@ def in_a_remade_world(rank):
         dist.init_process_group("gloo", init_method=f"file://{Path.cwd()}/again{attempt}", rank=rank, world_size=2)
         dist.all_reduce(torch.ones(1 + attempt * rank))
 
+
+def all_to_all_list(rank, faulty):
+    outputs = [torch.empty(3 if faulty and rank == 1 else 2) for _ in range(3)]
+    dist.all_to_all(outputs, [torch.ones(2) for _ in range(3)])  # all_to_all_list
+
+
+if not GLOO_SCATTERS_LISTS:
+    del reduce_scatter_list
+if not GLOO_EXCHANGES_LISTS:
+    del all_to_all_list
 
 scenario.main(globals())

@@ -250,7 +250,7 @@ def group_with_an_outsider(rank):
         group = dist.ProcessGroupNCCL(dist.PrefixStore("weights", store), 0, 2)
         group.broadcast([full(4, 7)]).wait()
         torch.cuda.synchronize()
-        group.shutdown()
+        (getattr(group, "shutdown", None) or group._shutdown)()
         assert server.wait() == 0
     dist.barrier()
 

@@ -7,10 +7,10 @@ import torch
 import torch.distributed as dist
 
 time.sleep(3)
-torch.cuda.set_device(3)
+torch.cuda.set_device(1)
 store = dist.TCPStore("127.0.0.1", int(sys.argv[1]), 2, False)
 group = dist.ProcessGroupNCCL(dist.PrefixStore("weights", store), 1, 2)
 weights = torch.zeros(4).cuda()
 group.broadcast([weights]).wait()
 assert weights.tolist() == [7] * 4
-group.shutdown()
+(getattr(group, "shutdown", None) or group._shutdown)()

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from torch_versions import TORCH
 
 
 def fork_ranks(count):
@@ -47,6 +48,9 @@ def main(functions, backend="gloo"):
         os.environ["LOCAL_RANK"] = str(rank)
     if backend != "gloo":
         torch.cuda.set_device(rank)
+        if TORCH < (2, 6):
+            # Without it, a non-blocking communicator times out at once.
+            os.environ["TORCH_NCCL_NONBLOCKING_TIMEOUT"] = "600"
         if os.environ.get("CONNECT_AT_ONCE"):
             options["device_id"] = torch.device("cuda", torch.cuda.current_device())
     dist.init_process_group(backend, **options)
@@ -63,4 +67,7 @@ def main(functions, backend="gloo"):
             print("DONE", name)
     if dist.is_initialized():
         dist.barrier()
+        if backend == "gloo" and TORCH < (2, 11):
+            # With or without libguard, it can hang by joining a worker that needs the GIL to free a tensor.
+            time.sleep(0.3)
         dist.destroy_process_group()

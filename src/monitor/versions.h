@@ -1,0 +1,15 @@
+// What to tell the user of a PyTorch or a Python that this libguard does not know.
+#pragma once
+
+#include <string>
+
+namespace guard {
+
+// Each says what is off and why, or is empty. Ask for the first only once PyTorch is loaded.
+std::string unknown_torch_note();
+std::string unknown_python_note();
+
+// One warning for the job, of whatever has not been mentioned yet.
+void warn_of_unknown_versions();
+
+}  // namespace guard
