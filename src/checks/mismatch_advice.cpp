@@ -115,19 +115,23 @@ std::string advise_on_data(const Mismatch& mismatch) {
   const auto is_part = [](const Entrant& entrant) { return entrant.call->peer != kNoPeer; };
   if ((first.call->op == Op::kAllGather || first.call->op == Op::kReduceScatter) &&
       std::ranges::any_of(mismatch.entrants, is_part)) {
-    const auto is_equal = [&](const Entrant& other) {
-      return other.call->tensor.numel == first.call->tensor.numel;
-    };
-    if (std::ranges::all_of(mismatch.entrants, is_equal) &&
-        !std::ranges::all_of(mismatch.entrants, is_part)) {
-      return "some ranks send a list part by part, and the others in one piece. Every rank must list the "
-             "same "
-             "sizes. From PyTorch 2.15, they must also all pass a list, or all pass one tensor.";
-    }
     return "the parts may differ in size, but every rank must list the same sizes. Gather the sizes first, "
            "and build the list from them.";
   }
   return advise_on_size(*first.call, first.process->stack(first.call->stack));
+}
+
+// On NCCL, some ranks send equal parts one by one and the others in one piece.
+bool differs_only_in_form(const Mismatch& mismatch) {
+  const Call& first = *mismatch.entrants.front().call;
+  const auto is_alike = [&](const Entrant& other) {
+    return other.call->op == first.op && other.call->tensor.numel == first.tensor.numel;
+  };
+  const auto has_other_form = [&](const Entrant& other) {
+    return (other.call->peer == kNoPeer) != (first.peer == kNoPeer);
+  };
+  return first.op == Op::kAllGather && std::ranges::all_of(mismatch.entrants, is_alike) &&
+         std::ranges::any_of(mismatch.entrants, has_other_form);
 }
 
 }  // namespace
@@ -136,6 +140,11 @@ std::vector<std::string> advise_on_mismatch(const Mismatch& mismatch, const Part
   const Call& call = *mismatch.entrants.front().call;
   if (is_transfer(call.op)) return {advise_on_data(mismatch)};
   if (mismatch.difference == Difference::kOperation) return advise_on_paths(mismatch, parting);
+  if (differs_only_in_form(mismatch)) {
+    return {
+        "every rank must list the same sizes. From PyTorch 2.15, they must also all pass a list, or all pass "
+        "one tensor."};
+  }
   if (parting.places.size() <= 1) return {advise_on_data(mismatch)};
   // A root and its receivers often make their halves of one call from two branches, on purpose.
   if (call.peer != kNoPeer && std::ranges::none_of(parting.places, [](const Place& place) {

@@ -22,6 +22,11 @@ CAUSE = (
     if IS_FREE_THREADED
     else "PyTorch 2.99 is newer than"
 )
+# A later PyTorch would have these too.
+LATER_FUNCTIONS = {
+    "_ZN4c10d16ProcessGroupGloo8alltoallERSt6vectorIN2at6TensorESaIS3_EES6_RKNS_15AllToAllOptionsE": (2, 12),
+    "_ZN4c10d16ProcessGroupGloo11reconfigureERKNS_18ReconfigureOptionsE": (2, 14),
+}
 
 watches_gloo = pytest.mark.skipif(IS_OLD_TORCH, reason="a function of its Gloo backend has another name")
 of_pytorch = pytest.mark.skipif(IS_FREE_THREADED, reason="this PyTorch is known")
@@ -33,6 +38,7 @@ def disguise(tmp_path_factory):
         return ""
     library = tmp_path_factory.mktemp("future") / "future.so"
     source = "unsigned long aoti_torch_abi_version(void) { return 2UL << 56 | 99UL << 48; }"
+    source += "".join(f"void {name}(void) {{}}" for name, since in LATER_FUNCTIONS.items() if since > TORCH)
     subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, text=True, check=True)
     return library
 
@@ -49,7 +55,7 @@ def assert_one_warning(job):
 
 def assert_only_warned(job):
     assert_one_warning(job)
-    assert set(job.statuses) == {0} and job.stderr.count("libguard") == 1, job.stderr
+    assert set(job.statuses) == {0} and job.stderr.count("libguard: ") == 1, job.stderr
     assert job.report()["findings"] == []
 
 
