@@ -1,6 +1,7 @@
 """Tells the library each cell's name and text. Python knows a cell only by a made-up file name."""
 
 import ast
+import contextlib
 import linecache
 import os
 import re
@@ -65,15 +66,20 @@ class Cells:
         self._timed = None
         first_line, _, body = raw.lstrip().partition("\n")
         if first_line.split()[:1] in (["%%time"], ["%%capture"]):
-            # Their lines are counted from below the magic, as in the traceback.
-            label, text = f"In[{number}] (body)", self._shell.input_transformer_manager.transform_cell(body)
-            if first_line.startswith("%%capture"):
-                self._inputs[_as_cached(text)] = label, text
-            elif not self._timed_code_lives_on and "%time" not in body:
-                self._timed = label, text
+            # A body that IPython cannot read has never run.
+            with contextlib.suppress(Exception):
+                self._read_body(number, first_line, body)
         # Its frames could not be told from those of a later timed cell.
         if "%time" in raw and re.search(r"\b(def|lambda)\b", raw):
             self._timed_code_lives_on = True
+
+    def _read_body(self, number: int, magic: str, body: str) -> None:
+        """Its lines are counted from below the magic, as in the traceback."""
+        label, text = f"In[{number}] (body)", self._shell.input_transformer_manager.transform_cell(body)
+        if magic.startswith("%%capture"):
+            self._inputs[_as_cached(text)] = label, text
+        elif not self._timed_code_lives_on and "%time" not in body:
+            self._timed = label, text
 
     def _name(self, file: str, label: str, text: str) -> None:
         if self._label_of_file.get(file) != label:

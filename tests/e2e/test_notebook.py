@@ -73,6 +73,7 @@ def test_each_fault_is_shown_in_its_cell_with_its_lines(loaded):
 
 def test_cells_under_magics(new_kernel):
     kernel = new_kernel()
+    assert kernel.run("%%time\nif True:\n    a = 1\n  b = 2").error.startswith("IndentationError")
     kernel.healthy("%%capture\n%load_ext libguard")
     set_up(kernel, "cpu")
     for magic in ("%%time", "%%time", "%%capture"):
