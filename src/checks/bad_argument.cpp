@@ -266,7 +266,7 @@ Finding describe_fault(const Process& process, const Fault& fault, const Process
   append(finding.lines, place_lines(process, stack));
 
   if (fault.found_by == FoundBy::kGuard && fault.rule != FaultRule::kOutputBuffer)
-    append(finding.lines, {{}, {"  The kernel was not launched, so the GPU can still be used."}});
+    append(finding.lines, {{}, {"  The call was stopped before it ran, so the GPU can still be used."}});
   if (fault.found_by == FoundBy::kDevice) {
     append(finding.lines, late_sighting_lines(process, fault));
     add_consequences(finding, process);
