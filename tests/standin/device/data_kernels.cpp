@@ -261,15 +261,19 @@ struct IntegerReduction {
   void* output;
 };
 
-Task sum_integers(const Kernel&, dim3, void** arguments) {
-  const auto sum = argument<IntegerReduction>(arguments, 0);
-  if (sum.outputs != 1 || sum.input_offsets.dimensions > 1) return {};
-  return [count = sum.inputs, stride = size_t{sum.input_offsets.byte_strides[0][0]}, input = sum.input,
-          output = sum.output] {
-    uint64_t total = 0;
-    for (int index = 0; index < count; ++index)
-      total += *reinterpret_cast<uint64_t*>(reach(input + index * stride, sizeof total));
-    std::memcpy(reach(output, sizeof total), &total, sizeof total);
+template <bool kTakesLargest>
+Task reduce_integers(const Kernel&, dim3, void** arguments) {
+  const auto reduction = argument<IntegerReduction>(arguments, 0);
+  if (reduction.outputs != 1 || reduction.input_offsets.dimensions > 1) return {};
+  return [count = reduction.inputs, stride = size_t{reduction.input_offsets.byte_strides[0][0]},
+          input = reduction.input, output = reduction.output] {
+    int64_t result = kTakesLargest ? INT64_MIN : 0;
+    for (int index = 0; index < count; ++index) {
+      const int64_t value = *reinterpret_cast<int64_t*>(reach(input + index * stride, sizeof value));
+      result = kTakesLargest ? std::max(result, value)
+                             : static_cast<int64_t>(static_cast<uint64_t>(result) + value);
+    }
+    std::memcpy(reach(output, sizeof result), &result, sizeof result);
     return Step::done;
   };
 }
@@ -331,7 +335,8 @@ Model data_model(const char* name) {
   if (strided_copy && has("clEvEUliE_")) return copy_strided<int32_t>;
   // The lambdas of a dtype switch are numbered, and int64's is the fourth.
   if (has("with_indexIiZZZN2at6native15arange_cuda_out") && has("UlvE2_clEv")) return count_up;
-  if (has("reduce_kernel") && has("11sum_functorIlllE")) return sum_integers;
+  if (has("reduce_kernel") && has("11sum_functorIlllE")) return reduce_integers<false>;
+  if (has("reduce_kernel") && has("13MaxNanFunctorIlE")) return reduce_integers<true>;
   if (has("CatArrayBatchedCopy") && has(kOpaqueType) && has("ELi128ELi1E")) return concatenate;
   return nullptr;
 }
