@@ -10,6 +10,7 @@ struct TorchVersion {
   int major = 0;
   int minor = 0;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the implied 0 for a pointer
   auto operator<=>(const TorchVersion&) const = default;
   std::string name() const { return std::to_string(major) + "." + std::to_string(minor); }
 };

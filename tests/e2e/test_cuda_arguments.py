@@ -5,15 +5,16 @@ from argument_cases import RANGES
 from cuda_results import part_of, told
 from gpu import ON_HARDWARE, needs_hardware
 from harness import line_of
+from torch_versions import TORCH
 
 pytestmark = pytest.mark.gpu
 
 PROGRAM = "cuda_arguments.py"
 # A forked worker cannot use CUDA.
 NAMES = [name for name in RANGES if name != "in_worker"]
-# It sizes its result with kernels that the stand-ins do not run.
-ONLY_ON_HARDWARE = "repeat_interleave"
-RUNNABLE = [name for name in NAMES if ON_HARDWARE or name != ONLY_ON_HARDWARE]
+# They size their result, or in 2.4 check their input, with kernels that the stand-ins do not run.
+ONLY_ON_HARDWARE = {"repeat_interleave", *(("multinomial", "multinomial_sum") if TORCH < (2, 5) else ())}
+RUNNABLE = [name for name in NAMES if ON_HARDWARE or name not in ONLY_ON_HARDWARE]
 # Unlike the CPU's kernel, the GPU's counts negative ids from the end.
 DIFFERENT_EVIDENCE = {"embedding_max_norm": {"min": -5}}
 
@@ -23,7 +24,7 @@ def expected_evidence(name):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=needs_hardware if n == ONLY_ON_HARDWARE else ()) for n in NAMES]
+    "name", [pytest.param(n, marks=needs_hardware if n in ONLY_ON_HARDWARE else ()) for n in NAMES]
 )
 def test_an_assert_is_traced_to_its_argument(gpu_job, name):
     assert gpu_job.forked(PROGRAM, "late", name, DEVICE="cuda").wait().statuses == [1]

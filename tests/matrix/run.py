@@ -45,6 +45,15 @@ ROWS = [
     Row("pypi", "2.3.1", "3.11", "12.1", is_supported=False),
     Row("pypi", "2.16.0", "3.14t", "13.2", is_supported=False),
 ]
+# These test the package, or compile against the main version's CUDA headers.
+ONLY_ON_MAIN_VERSION = [
+    "test_package*",
+    "test_cuda_layouts",
+    "test_cuda_launches",
+    "test_nccl_plain",
+    "test_real_libraries",
+    "test_standin",
+]
 # The last wheels with the old C++ ABI are on many clusters, and the newest release has changed the most.
 CI_ROWS = ["pypi-2.5.1-py3.11", "pypi-2.16.0-py3.14"]
 
@@ -114,7 +123,7 @@ def listed(name: str) -> list[str]:
 def selection(row: Row, size: str) -> list[str]:
     if not row.is_supported:
         return ["tests/e2e/test_unknown_versions.py"]
-    tests = [] if size == "full" else listed(f"{size}.txt")
+    tests = [f"--ignore-glob=*/{name}.py" for name in ONLY_ON_MAIN_VERSION] if size == "full" else listed(f"{size}.txt")
     return tests if row.cuda else [*tests, "-m", "not gpu"]
 
 

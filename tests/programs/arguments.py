@@ -14,6 +14,7 @@ from argument_cases import RANGES
 from torch.utils.data import DataLoader
 
 DEVICE = os.environ.get("DEVICE", "cpu")
+FORKED_WORKER = {"num_workers": 1, "multiprocessing_context": "fork"}
 
 
 def tensor(values, dtype=None):
@@ -51,7 +52,7 @@ def flattened(value):
 
 
 def in_worker(value):
-    list(DataLoader([value], num_workers=1, collate_fn=lambda batch: TABLE[ids(batch[0])]))  # in the worker
+    list(DataLoader([value], collate_fn=lambda batch: TABLE[ids(batch[0])], **FORKED_WORKER))  # in the worker
 
 
 def catch_bad_index(batch):
@@ -123,7 +124,7 @@ def run_edges():
             OPERATIONS[name](edge)
     run_exceptions_to_the_ranges()
     for _ in range(24):
-        list(DataLoader([0], num_workers=1, collate_fn=catch_bad_index))
+        list(DataLoader([0], collate_fn=catch_bad_index, **FORKED_WORKER))
     print("RESULT", len(RANGES) == len(OPERATIONS))
 
 

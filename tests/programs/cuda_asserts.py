@@ -143,7 +143,13 @@ def after_the_ring_has_wrapped(faulty):
 def after_forked_workers(faulty):
     F.cross_entropy(SCORES, GOOD)
     data = [0, 1, 2, 0, 7 if faulty else 4, 1]
-    loader = DataLoader(data, 3, num_workers=2, collate_fn=lambda batch: torch.arange(9)[torch.tensor(batch)])
+    loader = DataLoader(
+        data,
+        3,
+        num_workers=2,
+        multiprocessing_context="fork",
+        collate_fn=lambda batch: torch.arange(9)[torch.tensor(batch)],
+    )
     for batch in [batch.cuda() for batch in loader]:
         F.cross_entropy(SCORES, batch)  # after_forked_workers
 

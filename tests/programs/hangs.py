@@ -59,7 +59,7 @@ def with_idle_threads(rank, faulty):
     from tqdm import tqdm
 
     with ThreadPoolExecutor(1) as pool, tqdm(file=sys.stdout) as bar:
-        batches = iter(DataLoader(range(100), num_workers=1))
+        batches = iter(DataLoader(range(100), num_workers=1, multiprocessing_context="fork"))
         pool.submit(bar.update).result()
         if rank < 2 and (faulty or rank == 0):
             dist.send(next(batches), 1 - rank)  # with_idle_threads
