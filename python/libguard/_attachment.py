@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from libguard._environment import Environment
 from libguard._finding import Finding, from_report
-from libguard._library import encoded, is_preloaded, library
+from libguard._library import is_preloaded, library
 
 if TYPE_CHECKING:
     from libguard._notebook import Notebook
@@ -20,13 +20,12 @@ _notebook: "Notebook | None" = None
 _has_attached = False
 
 
-def _earlier_world() -> tuple[bytes | None, int, int]:
-    """How init_process_group was last called, if ever, and this process's rank and world size now."""
+def _earlier_world() -> tuple[bool, int, int]:
+    """Whether init_process_group has been called, and this process's rank and world size now."""
     c10d = sys.modules.get("torch.distributed.distributed_c10d")
-    method = getattr(c10d, "_default_pg_init_method", None)
     if c10d is not None and c10d.is_initialized():
-        return encoded(method or ""), c10d.get_rank(), c10d.get_world_size()
-    return None if method is None else encoded(method), 0, 0
+        return True, c10d.get_rank(), c10d.get_world_size()
+    return getattr(c10d, "_default_pg_init_method", None) is not None, 0, 0
 
 
 def _running_shell() -> Any:

@@ -7,10 +7,10 @@ from ctypes import c_char_p, c_int, py_object
 from libguard._location import path
 
 _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
-    "guard_attach": (c_int, [c_char_p, c_int, c_int]),
+    "guard_attach": (c_int, [c_int, c_int, c_int]),
     "guard_detach": (None, []),
     "guard_findings": (c_char_p, []),
-    "guard_set_notebook": (None, [c_int]),
+    "guard_set_notebook": (None, [c_int, c_int]),
     "guard_add_cell": (None, [c_char_p, c_char_p, c_char_p]),
     "guard_begin_cell": (None, []),
     "guard_judge_cell": (c_char_p, [py_object, py_object]),

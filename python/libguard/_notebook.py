@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from typing import Any
 
 from libguard._cells import Cells
@@ -28,10 +27,11 @@ class Notebook:
         self._cells = Cells(shell)
         # A magic such as %%capture runs a cell inside a cell.
         self._depth = 0
-        self._earlier_error = getattr(sys, "last_value", None)
+        # Never kept past its cell, since its frames may hold much of the GPU's memory.
+        self._shown_error: BaseException | None = None
         self._show_traceback = shell._showtraceback
         self._is_closed = False
-        library().guard_set_notebook(self._outlet.descriptor)
+        library().guard_set_notebook(*self._outlet.descriptors)
         shell.events.register("pre_run_cell", self._begin_cell)
         shell.events.register("post_run_cell", self._end_cell)
         shell.ast_transformers.append(self._cells)
@@ -46,7 +46,9 @@ class Notebook:
             shell.ast_transformers.remove(self._cells)
         if shell._showtraceback == self._show_short_traceback:
             shell._showtraceback = self._show_traceback
-        library().guard_set_notebook(-1)
+        # Otherwise %load_ext would do nothing the next time.
+        shell.extension_manager.loaded.discard("libguard")
+        library().guard_set_notebook(-1, -1)
         self._outlet.close()
 
     def show_waiting(self) -> None:
@@ -57,7 +59,6 @@ class Notebook:
         if self._depth > 1:
             return
         self._outlet.follow_cell()
-        self._earlier_error = getattr(sys, "last_value", None)
         library().guard_begin_cell()
 
     def _end_cell(self, result: Any) -> None:
@@ -67,9 +68,7 @@ class Notebook:
             return
         error = getattr(result, "error_in_exec", None)
         # A magic such as %%time may show the traceback by itself, and let the cell succeed.
-        if error is None and (latest := getattr(sys, "last_value", None)) is not self._earlier_error:
-            error = latest
-        self._earlier_error = getattr(sys, "last_value", None)
+        error, self._shown_error = self._shown_error if error is None else error, None
         reports = json.loads(library().guard_judge_cell(error, error.__traceback__)) if error is not None else []
         library().guard_end_cell()
         self._outlet.show_waiting()
@@ -77,6 +76,8 @@ class Notebook:
             self._outlet.show(report)
 
     def _show_short_traceback(self, kind: type, error: BaseException, traceback: Any) -> None:
+        if self._depth > 0 and isinstance(error, BaseException):
+            self._shown_error = error
         if not self._is_closed and isinstance(traceback, list):
             traceback = _without_report(traceback, error)
         self._show_traceback(kind, error, traceback)

@@ -1,5 +1,6 @@
-"""Receives what libguard has to say, in this process and in its forked children, and shows it in the notebook."""
+"""Receives what libguard has to say, in this process and in its children, and shows it in the notebook."""
 
+import contextlib
 import contextvars
 import json
 import os
@@ -7,9 +8,16 @@ import select
 import socket
 import sys
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 _LONGEST_MESSAGE = 1 << 20
+
+
+def _received(source: socket.socket) -> Iterator[str]:
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            yield source.recv(_LONGEST_MESSAGE).decode(errors="replace")
 
 
 class Outlet:
@@ -17,7 +25,9 @@ class Outlet:
         self._shell = shell
         self._pid = os.getpid()
         self._reader, self._writer = socket.socketpair(type=socket.SOCK_DGRAM)
+        self._inbox = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._reader.setblocking(False)
+        self._inbox.setblocking(False)
         self._lock = threading.RLock()
         self._shown: set[str] = set()
         self._is_closed = False
@@ -27,8 +37,9 @@ class Outlet:
         self._thread.start()
 
     @property
-    def descriptor(self) -> int:
-        return self._writer.fileno()
+    def descriptors(self) -> tuple[int, int]:
+        """This process and its forks write to the first. The library gives the second an address for the others."""
+        return self._writer.fileno(), self._inbox.fileno()
 
     def follow_cell(self) -> None:
         """Sends output to the cell that is beginning. Like its traceback, a report gets past %%capture."""
@@ -39,6 +50,7 @@ class Outlet:
     def _listen(self) -> None:
         waiting = select.poll()
         waiting.register(self._reader, select.POLLIN)
+        waiting.register(self._inbox, select.POLLIN)
         while not self._is_closed:
             waiting.poll()
             self._context.run(self.show_waiting)
@@ -47,11 +59,7 @@ class Outlet:
         if os.getpid() != self._pid:
             return
         with self._lock:
-            while True:
-                try:
-                    message = self._reader.recv(_LONGEST_MESSAGE).decode(errors="replace")
-                except BlockingIOError:
-                    return
+            for message in [*_received(self._reader), *_received(self._inbox)]:
                 if message.startswith("{"):
                     self.show(json.loads(message))
                 elif message:
@@ -69,5 +77,6 @@ class Outlet:
             self._writer.send(b"")
             self._thread.join()
             self.show_waiting()
+        self._inbox.close()
         self._reader.close()
         self._writer.close()

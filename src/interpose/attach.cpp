@@ -8,7 +8,7 @@
 #include "interpose/cuda_call.h"
 #include "interpose/libc_functions.h"
 #include "interpose/rebinding.h"
-#include "journal/family.h"
+#include "monitor/membership.h"
 #include "monitor/notebook.h"
 #include "monitor/old_threads.h"
 #include "process/driver.h"
@@ -59,10 +59,7 @@ bool attach(const EarlierWorld& world) {
   if (!is_awake() && !join_running_process(world)) return false;
   read_mode_again();
   record_unless_helper();
-  if (is_kernel()) {
-    record_now();
-    if (!current_run().empty()) mark_as_notebook(current_run());
-  }
+  mark_kernels_run();
   return true;
 }
 

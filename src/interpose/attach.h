@@ -1,7 +1,7 @@
 // Guards a process that is already running, and lets it go again.
 #pragma once
 
-#include "monitor/membership.h"
+#include "monitor/state.h"
 
 namespace guard {
 

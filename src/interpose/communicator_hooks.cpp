@@ -15,6 +15,13 @@ using nccl::UniqueId;
 
 uint64_t hash_id(const UniqueId& id) { return hash_of(std::string_view(id.bytes, sizeof id.bytes)); }
 
+// PyTorch connects a group at its first call, which may follow the attach. The group's timeout is not known.
+bool is_for_earlier_group(const void* caller) {
+  if (state().lateness == 0 || ConnectScope::is_open()) return false;
+  const auto library = library_at(caller);
+  return library && library->file_name().starts_with("libtorch");
+}
+
 template <class Plan, class... Parameters>
 int make_communicator(Plan plan, const Real<Parameters...>& real, Parameters... arguments) {
   prepare_gpu();
@@ -22,7 +29,7 @@ int make_communicator(Plan plan, const Real<Parameters...>& real, Parameters... 
   bool grouped = false;
   std::optional<WaitScope> wait;
   shielded([&] {
-    plan();
+    if (!is_for_earlier_group(real.caller)) plan();
     note_nccl_library(real.address());
     grouped = NcclBatch::of_thread().depth != 0;
     if (!grouped) await_plans(wait);

@@ -15,6 +15,12 @@ using Open = void*(const char* file, int flags);
 constinit NextFunction<Lookup> next_dlsym("dlsym");
 constinit NextFunction<Open> next_dlopen("dlopen");
 
+constinit thread_local bool has_opened_by_name = false;
+
+void cover_last_opened() {
+  if (std::exchange(has_opened_by_name, false)) rebind_new_libraries();
+}
+
 void* open_and_rebind(const char* file, int flags) {
   void* handle = next_dlopen.get()(file, flags);
   if (handle != nullptr) rebind_new_libraries();
@@ -54,19 +60,20 @@ void find_loader_functions() {
 // RTLD_NEXT, and RTLD_DEFAULT beyond the global scope, depend on who is asking. Such lookups are passed on by
 // a jump, so that the loader still sees the program as the caller.
 extern "C" [[gnu::used]] Lookup* guard_choose_lookup(void* handle, const char* name) {
-  rebind_new_libraries();
+  cover_last_opened();
   if (handle == RTLD_NEXT || name == nullptr || find_vendor_hook(name) == nullptr) return next_dlsym.get();
   return handle == RTLD_DEFAULT && loader_dlsym()(handle, name) == nullptr ? next_dlsym.get()
                                                                            : look_up_hooked;
 }
 
-// So does the search for a file whose name is not a plain path. Such a library is covered at the next dlsym
-// or dlopen, which as a rule is the one that finds its first function.
+// So does the search for a file whose name is not a plain path. Such a library is covered at the thread's
+// next dlsym or dlopen, which as a rule is the one that finds its first function.
 extern "C" [[gnu::used]] Open* guard_choose_open(const char* file, int /*flags*/) {
   const std::string_view name = file != nullptr ? file : "";
   if (name.find('/') != std::string_view::npos && name.find('$') == std::string_view::npos)
     return open_and_rebind;
-  rebind_new_libraries();
+  cover_last_opened();
+  has_opened_by_name = file != nullptr;
   return next_dlopen.get();
 }
 

@@ -37,8 +37,11 @@ Value::List all_reports() {
   }
   std::optional<Finding> caught = has_started() ? caught_fault() : std::nullopt;
   Value::List reports;
+  // A dead GPU is found again in the run of each later attachment.
+  std::set<std::pair<uint64_t, Nanos>> listed;
   for (const std::string& run : runs) {
     for (const Finding& finding : read_run(run).findings) {
+      if (!listed.emplace(finding.key, finding.time).second) continue;
       if (caught && (caught->key == finding.key || caught->time == finding.time)) caught.reset();
       reports.push_back(report_value(finding, run));
     }
@@ -51,11 +54,9 @@ Value::List all_reports() {
 
 #define GUARD_API extern "C" [[gnu::visibility("default")]]
 
-// `method` is init_process_group's, or null if that has never been called. `size` is zero if its world is
-// gone.
-GUARD_API int guard_attach(const char* method, int rank, int size) {
+GUARD_API int guard_attach(int had_world, int rank, int size) {
   bool is_on = false;
-  shielded([&] { is_on = attach({method != nullptr, method != nullptr ? method : "", rank, size}); });
+  shielded([&] { is_on = attach({had_world != 0, rank, size}); });
   return is_on ? 1 : 0;
 }
 
@@ -69,8 +70,8 @@ GUARD_API void guard_detach() {
 GUARD_API const char* guard_findings() { return as_json(all_reports); }
 
 // Before guard_attach. With -1 the process is a notebook no longer.
-GUARD_API void guard_set_notebook(int outlet) {
-  declare_kernel(outlet >= 0);
+GUARD_API void guard_set_notebook(int outlet, int inbox) {
+  declare_kernel(inbox);
   set_outlet(outlet);
 }
 

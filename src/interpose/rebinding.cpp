@@ -5,11 +5,14 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <map>
+#include <mutex>
 #include <set>
 #include <unordered_map>
 #include <utility>
 
+#include "monitor/census.h"
 #include "monitor/state.h"
 #include "process/elf_object.h"
 
@@ -59,6 +62,12 @@ void for_each_object(Visit visit) {
         return goes_on ? 0 : 1;
       },
       &visit);
+}
+
+// A child that is forked inside for_each_object inherits the loader's lock, and would hang at its next
+// import. The wait is bounded, since the holder may want a lock of the loader's that this thread has.
+std::unique_lock<std::timed_mutex> keep_from_forking() {
+  return {loader_walk_mutex(), std::chrono::seconds(1)};
 }
 
 bool is_libguard(const ElfObject& object) { return object.holds(reinterpret_cast<uintptr_t>(&guard_dlopen)); }
@@ -169,10 +178,13 @@ std::vector<std::string> rebind_settled_objects() {
   constexpr int kMostTries = 1000;
   std::vector<std::string> refused;
   for (int tries = 0; tries < kMostTries && is_rebinding; ++tries) {
+    auto no_fork = keep_from_forking();
     const uint64_t loads = count_loads();
     if (loads == loads_covered) break;
+    no_fork = {};
     Dl_info unused{};
     dladdr(reinterpret_cast<void*>(&guard_dlopen), &unused);
+    no_fork = keep_from_forking();
     for_each_object([&](const dl_phdr_info& first) {
       if (first.dlpi_adds != loads || !is_rebinding) return false;
       refused = rebind_objects(*own_bindings);
@@ -199,6 +211,7 @@ std::vector<std::string> rebind_libraries() {
 
 void unbind_libraries() {
   if (!is_rebinding.exchange(false)) return;
+  const auto no_fork = keep_from_forking();
   for_each_object([](const dl_phdr_info& info) {
     const ElfObject object(info);
     const auto entry = own_bindings.load()->changes.extract(name_of(info));

@@ -4,6 +4,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <algorithm>
 
 #include "journal/reader.h"
@@ -17,11 +19,34 @@ void touch(const std::string& path) {
   if (descriptor >= 0) close(descriptor);
 }
 
+// A socket's address has room for only a short path, so the run is named by a descriptor.
+bool use_mark(const std::string& run, int socket, int (*use)(int, const sockaddr*, socklen_t)) {
+  const int directory = open(run.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC);
+  if (directory < 0) return false;
+  sockaddr_un address{.sun_family = AF_UNIX};
+  fmt::format_to_n(address.sun_path, sizeof address.sun_path - 1, "/proc/self/fd/{}/{}", directory,
+                   kNotebookName);
+  const bool worked = use(socket, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+  close(directory);
+  return worked;
+}
+
 bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
 }  // namespace
 
-void mark_as_notebook(const std::string& run) { touch(fmt::format("{}/{}", run, kNotebookName)); }
+void mark_as_notebook(const std::string& run, int inbox) {
+  const std::string path = fmt::format("{}/{}", run, kNotebookName);
+  if (inbox >= 0) unlink(path.c_str());
+  if (inbox < 0 || !use_mark(run, inbox, bind)) touch(path);
+}
+
+int connect_to_notebook(const std::string& run) {
+  const int outlet = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+  if (outlet < 0 || use_mark(run, outlet, connect)) return outlet;
+  close(outlet);
+  return -1;
+}
 
 bool is_notebook(const std::string& run) { return exists(fmt::format("{}/{}", run, kNotebookName)); }
 

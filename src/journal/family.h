@@ -1,4 +1,4 @@
-// Ties a run to the runs of the jobs that its processes start, by empty files in its directory.
+// Ties a run to the runs of the jobs that its processes start, by marks in its directory.
 #pragma once
 
 #include <string>
@@ -6,9 +6,11 @@
 
 namespace guard {
 
-// The programs that a notebook starts are jobs of their own, and not its helpers.
-void mark_as_notebook(const std::string& run);
+// The programs that a notebook starts are jobs of their own, and not its helpers. The mark is the address of
+// `inbox`, a datagram socket, unless that is -1.
+void mark_as_notebook(const std::string& run, int inbox);
 bool is_notebook(const std::string& run);
+int connect_to_notebook(const std::string& run);  // -1 if nothing listens
 
 // Both are under one GUARD_DIR.
 void note_child_run(const std::string& parent, const std::string& child);

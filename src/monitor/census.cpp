@@ -8,6 +8,7 @@
 
 #include "journal/shared.h"
 #include "journal/system.h"
+#include "monitor/groups.h"
 #include "monitor/link.h"
 #include "process/native_stack.h"
 #include "process/python_stack.h"
@@ -42,7 +43,7 @@ void publish_census(Census& slot, Census& census) {
 StackId record_native_stack(pid_t pid, pid_t tid) {
   constexpr uint32_t kRoomForEvents = 75;
   if (stack_room_used() > kRoomForEvents) return 0;
-  const std::lock_guard lock(unwinding_mutex());
+  const std::lock_guard lock(loader_walk_mutex());
   const Stack frames = read_native_stack(pid, tid);
   StackBuilder builder;
   for (const Frame& frame : frames) builder.add(frame.file, frame.function, 0);
@@ -52,7 +53,7 @@ StackId record_native_stack(pid_t pid, pid_t tid) {
 bool is_vendors_thread(pid_t pid, pid_t tid) {
   // Unwinding a thread that is running would take a signal.
   if (!blocked_call(pid, tid)) return false;
-  const std::lock_guard lock(unwinding_mutex());
+  const std::lock_guard lock(loader_walk_mutex());
   const Stack frames = read_native_stack(pid, tid);
   const auto start = std::ranges::find_if(frames, [](const Frame& frame) {
     return !frame.file.starts_with("libc.so") && !frame.file.starts_with("libpthread") &&
@@ -133,6 +134,8 @@ void take_census(const CpuMeter& cpu, Nanos still_since) {
   // If the main thread is not found, the interpreter is not being read correctly.
   census.complete = std::ranges::count(python_threads, pid, &PythonThread::tid) != 0 ? 1 : 0;
   if (python_threads.empty() && census.quiet_since != 0) census.complete = has_only_known_threads(pid);
+  // Work on a group that is not observed may yet end, and run a callback that makes a call.
+  if (has_earlier_groups()) census.complete = 0;
   for (const pid_t tid : list_threads(pid)) {
     const auto status = task_status(pid, tid);
     const auto python = std::ranges::find(python_threads, tid, &PythonThread::tid);
@@ -190,7 +193,7 @@ void take_inspection() {
   publish_census(own_journal().inspection, census);
 }
 
-std::timed_mutex& unwinding_mutex() {
+std::timed_mutex& loader_walk_mutex() {
   static constinit std::timed_mutex mutex;
   return mutex;
 }

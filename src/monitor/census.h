@@ -29,6 +29,6 @@ void take_census(const CpuMeter& cpu, Nanos still_since);
 void take_inspection();
 
 // Held while the dynamic loader's locks may be. A child forked at such a moment could hang on them.
-std::timed_mutex& unwinding_mutex();
+std::timed_mutex& loader_walk_mutex();
 
 }  // namespace guard

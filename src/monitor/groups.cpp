@@ -95,6 +95,8 @@ LiveGroup* begin_group(const void* backend, Backend kind, const StorePath& store
   const bool is_default = store.group_name == "0" ||
                           (store.group_name.empty() && identity.role != Role::kRank && identity.joined == 0);
   if (is_default) join_world(store.address, rank, size);
+  if (const EarlierWorld& world = state().earlier_world; identity.joined == 0 && world.size > 1)
+    join_world(store.address, world.rank, world.size);
   if (state().run.empty() || (identity.role != Role::kRank && identity.joined == 0)) return nullptr;
   // Under another backend's default group, this is the first sign that the rank has joined.
   shared::store(own_journal().identity.joined, 1);
@@ -191,6 +193,11 @@ void end_group(const void* backend) {
   const size_t slot = group->record - own_journal().groups.data();
   group_table.load()->backends[slot] = nullptr;
   group_table.load()->groups[slot].reset();
+}
+
+bool has_earlier_groups() {
+  const std::lock_guard lock(state().mutex);
+  return state().lateness != 0 && made_once(group_table).worlds == 1;
 }
 
 LiveGroup* find_group(const void* backend) {

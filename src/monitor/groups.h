@@ -61,6 +61,9 @@ void find_missing_peers(LiveGroup& group);
 void leave_group(const LiveGroup& group);
 void end_group(const void* backend);
 
+// From before a late attach, in the world that still exists.
+bool has_earlier_groups();
+
 LiveGroup* find_group(const void* backend);
 void note_group_failure(uint64_t key);
 void forget_groups();

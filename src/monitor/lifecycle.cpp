@@ -38,7 +38,7 @@ constinit std::atomic<bool> torch_is_present = false;
 
 namespace {
 
-constinit thread_local bool holds_unwinding = false;
+constinit thread_local bool holds_loader_walk = false;
 
 void forget_job() {
   forget_groups();
@@ -64,16 +64,16 @@ Options read_options() { return parse_options(environ, is_kernel() ? Mode::kStri
 // The child may be a DataLoader worker, whose faults belong in this process's run.
 void before_fork() {
   if (is_awake()) record_unless_helper();
-  holds_unwinding = unwinding_mutex().try_lock_for(std::chrono::seconds(1));
+  holds_loader_walk = loader_walk_mutex().try_lock_for(std::chrono::seconds(1));
 }
 
 void after_fork_in_parent() {
-  if (holds_unwinding) unwinding_mutex().unlock();
+  if (holds_loader_walk) loader_walk_mutex().unlock();
 }
 
 // The child must not write to its parent's journal, and any lock that it inherited may be held for ever.
 void after_fork_in_child() {
-  new (&unwinding_mutex()) std::timed_mutex;
+  new (&loader_walk_mutex()) std::timed_mutex;
   if (phase.exchange(Phase::kOff) != Phase::kAwake) return;
   forget_process();
   if (!reset_recording()) return;
@@ -118,8 +118,10 @@ bool start(const EarlierWorld& world = {}) {
   static constinit uint64_t times_late = 0;
   const bool is_late =
       world.existed || (has_started() && recording != nullptr && own_journal().identity.joined != 0);
-  replace_state(
-      new State{.options = read_options(), .pid = getpid(), .lateness = is_late ? ++times_late : 0});
+  replace_state(new State{.options = read_options(),
+                          .pid = getpid(),
+                          .lateness = is_late ? ++times_late : 0,
+                          .earlier_world = world});
   State& own = state();
   if (own.options.mode == Mode::kOff) return false;
 
@@ -128,9 +130,9 @@ bool start(const EarlierWorld& world = {}) {
   prepare_python_stacks();
   describe_process();
   choose_root(own);
-  shielded([&] {
+  shielded([] {
     join_from_environment();
-    join_earlier_world(world);
+    join_earlier_world();
     if (own_journal().identity.role == Role::kRank) start_watchdog();
   });
   if (!own.options.complaints.empty() && speaks_for_job()) {

@@ -29,7 +29,7 @@ void* run_delegate(void* argument) {
   std::optional<Delegate> delegate;
   for (;;) {
     const uint32_t rung = shared::load(switchboard.doorbell);
-    if (link.is_dismissed) return nullptr;
+    if (link.is_dismissed) break;
     Nanos next = now() + 60 * kSecond;
     link.is_working = true;
     if (shared::load(switchboard.holder) != holder_name(own_journal().identity)) {
@@ -48,6 +48,9 @@ void* run_delegate(void* argument) {
     link.is_working = false;
     switchboard.wait(rung, next - now());
   }
+  delegate.reset();
+  link.has_thread = false;
+  return nullptr;
 }
 
 bool has_ranks_elsewhere(const Link& link, const std::vector<const Journal*>& journals, bool is_pressing) {
@@ -83,6 +86,7 @@ void take_office(Link& link, uint64_t from) {
     clockid_t clock = 0;
     if (!thread || pthread_getcpuclockid(*thread, &clock) != 0) return;
     link.thread_clock = clock;
+    link.has_thread = true;
   }
   shared::store(switchboard.held, now());
   if (std::atomic_ref(switchboard.holder).compare_exchange_strong(from, holder_name(own_journal().identity)))
@@ -194,6 +198,7 @@ void dismiss_link() {
     leave_office(*switchboard);
     switchboard->ring();
   }
+  for (const Nanos start = now(); link->has_thread && now() - start < kSecond;) sleep_for(kMillisecond);
 }
 
 void forget_link() { own_link = nullptr; }

@@ -27,6 +27,7 @@ struct Link {
   std::atomic<Switchboard*> switchboard = nullptr;
   std::atomic<bool> is_needed = false;
   std::atomic<clockid_t> thread_clock = 0;
+  std::atomic<bool> has_thread = false;
   std::atomic<bool> is_working = false;
   std::atomic<bool> has_signed_off = false;
   std::atomic<bool> is_dismissed = false;

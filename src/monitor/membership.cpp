@@ -13,6 +13,7 @@
 #include "journal/run_directory.h"
 #include "journal/shared.h"
 #include "journal/system.h"
+#include "monitor/output.h"
 #include "monitor/state.h"
 #include "process/recording.h"
 #include "process/store.h"
@@ -78,9 +79,10 @@ std::optional<Ancestor> place_under_ancestor() {
   auto ancestor = state().root.empty() ? std::nullopt : find_guarded_ancestor(state().root);
   Identity& identity = own_journal().identity;
   if (ancestor) state().parent_run = ancestor->run;
-  if (ancestor && state().forked_from == 0 && is_notebook(ancestor->run) &&
-      !has_argument("--multiprocessing-fork"))
-    ancestor.reset();
+  if (ancestor && state().forked_from == 0 && is_notebook(ancestor->run)) {
+    share_outlet_of(*ancestor);
+    if (!has_argument("--multiprocessing-fork")) ancestor.reset();
+  }
   if (ancestor && state().run.empty()) {
     const Identity& above = ancestor->identity;
     identity.role = Role::kHelper;
@@ -170,14 +172,13 @@ void join_world(std::optional<uint64_t> address, int rank, int world_size) {
   shared::store(identity.joined, 1);
 }
 
-void join_earlier_world(const EarlierWorld& world) {
+// With no launcher's variables, the job's address is known only from its next group.
+void join_earlier_world() {
+  const EarlierWorld& world = state().earlier_world;
   if (world.size < 2) return;
-  const uint64_t address =
-      hash_of(std::string_view(world.init_method), std::string_view(environment_value("MASTER_ADDR")),
-              number_variable("MASTER_PORT"));
-  if (own_journal().identity.role == Role::kRank || !world.init_method.empty())
-    join_world(address, world.rank, world.size);
-  if (own_journal().identity.role == Role::kRank ? !joined_existing_run : world.rank == 0)
+  const bool is_rank = own_journal().identity.role == Role::kRank;
+  if (is_rank) join_world(std::nullopt, world.rank, world.size);
+  if (is_rank ? !joined_existing_run : world.rank == 0)
     warn(
         "attached after init_process_group, so calls on the groups that already exist are not observed; "
         "attach before it to have them checked");

@@ -24,16 +24,8 @@ Launcher read_launcher();
 // As the launcher's variables tell it. Returns whether this is one rank of several.
 bool join_from_environment();
 
-// What torch.distributed had done before libguard was attached.
-struct EarlierWorld {
-  bool existed = false;
-  std::string init_method;  // empty if it was given a store
-  int rank = 0;
-  int size = 0;  // zero if it has been destroyed
-};
-
 // Its groups stay unobserved, but those that are made from now on are compared.
-void join_earlier_world(const EarlierWorld& world);
+void join_earlier_world();
 
 // To its peers the process is from now on a rank without libguard. Saved findings stay.
 void leave_run();

@@ -12,6 +12,7 @@
 #include "monitor/announce.h"
 #include "monitor/device_errors.h"
 #include "monitor/faults.h"
+#include "monitor/membership.h"
 #include "monitor/output.h"
 #include "monitor/state.h"
 #include "process/recording.h"
@@ -24,18 +25,26 @@ constinit pid_t loading_pid = 0;
 constinit std::atomic<pid_t> declared_pid = 0;
 
 // These belong to the thread that runs cells.
+constinit int unbound_inbox = -1;
 constinit Nanos cell_began = 0;
+constinit Nanos workers_heard = 0;  // when a cell last failed of a DataLoader worker's exception
 constinit const Finding* fault_of_earlier_cell = nullptr;
 
 bool has_kernel_command() {
-  static const bool found = has_argument("ipykernel_launcher") || has_argument("colab_kernel_launcher");
+  static const bool found = std::ranges::any_of(
+      std::array{"ipykernel_launcher", "ipykernel", "colab_kernel_launcher", "spyder_kernels.console"},
+      [](const char* module) { return has_argument(std::string("-m") + '\0' + module); });
   return found;
 }
 
 // The journal gets no ending, because the kernel goes on, and its peers must not take it for lost.
-Job job_if_failed(const UncaughtException& exception, Nanos time) {
+Job job_if_failed(const UncaughtException& exception, Nanos time, bool is_from_worker) {
   Job job = observe_job();
   for (Process& process : job.processes) {
+    // A worker fetches ahead, so its error may be raised cells later.
+    if (is_from_worker && process.fault && process.identity.role == Role::kHelper &&
+        process.fault->time > workers_heard)
+      process.fault->time = std::max(process.fault->time, cell_began);
     if (process.fault && process.fault->time < cell_began && process.fault->found_by != FoundBy::kDevice)
       process.fault.reset();
     if (!is_same_process(process.identity, own_journal().identity)) continue;
@@ -60,7 +69,8 @@ bool says_kernel_is_lost(const Finding& finding) {
 void announce_failure(const UncaughtException& exception) {
   const Nanos time = now();
   const std::vector<Finding> saved = load_findings(current_run());
-  for (Finding& finding : settled_findings([&] { return job_if_failed(exception, time); })) {
+  const bool is_from_worker = exception.text.find("in DataLoader worker process") != std::string::npos;
+  for (Finding& finding : settled_findings([&] { return job_if_failed(exception, time, is_from_worker); })) {
     const bool lost_a_peer = finding.check == check::kRankLost && !says_kernel_is_lost(finding);
     if (!lost_a_peer && (!is_of_this_cell(finding) || says_kernel_is_lost(finding))) continue;
     // The same fault in another cell is news.
@@ -69,6 +79,7 @@ void announce_failure(const UncaughtException& exception) {
       finding.key = hash_of(finding.key, cell_began);
     announce(finding);
   }
+  if (is_from_worker) workers_heard = time;
 }
 
 std::optional<Finding> describe_own_fault() {
@@ -86,7 +97,17 @@ void note_load() { loading_pid = getpid(); }
 
 bool is_kernel() { return declared_pid == getpid() || (loading_pid == getpid() && has_kernel_command()); }
 
-void declare_kernel(bool is_one) { declared_pid = is_one ? getpid() : 0; }
+void declare_kernel(int inbox) {
+  declared_pid = inbox >= 0 ? getpid() : 0;
+  unbound_inbox = inbox;
+}
+
+void mark_kernels_run() {
+  if (!is_kernel()) return;
+  record_now();
+  if (const std::string run = current_run(); !run.empty())
+    mark_as_notebook(run, std::exchange(unbound_inbox, -1));
+}
 
 void begin_cell() {
   cell_began = now();
@@ -105,10 +126,9 @@ Value::List judge_cell(const UncaughtException& exception) {
   announce_failure(exception);
 
   Value::List reports;
-  for (const std::string& run : run_and_offspring(current_run())) {
-    for (const Finding& finding : load_findings(run)) {
-      if (is_of_this_cell(finding)) reports.push_back(report_value(finding, run));
-    }
+  const std::string run = current_run();
+  for (const Finding& finding : load_findings(run)) {
+    if (is_of_this_cell(finding)) reports.push_back(report_value(finding, run));
   }
   return reports;
 }

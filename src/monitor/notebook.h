@@ -14,11 +14,14 @@ void note_load();
 
 // By its command line, or because the extension has said so. Never a child of one.
 bool is_kernel();
-void declare_kernel(bool is_one);
+// `inbox` is an unbound datagram socket for the reports of programs that it starts. With -1, it is no kernel.
+void declare_kernel(int inbox);
+void mark_kernels_run();
 
 void begin_cell();
 
-// Reports why the cell failed. Returns the errors that this process and its children have found during it.
+// Reports why the cell failed. Returns the errors that this process's job has found during it, since another
+// rank may have printed them.
 Value::List judge_cell(const UncaughtException& exception);
 void end_cell();
 

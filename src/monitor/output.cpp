@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "journal/family.h"
 #include "journal/system.h"
 #include "monitor/state.h"
 #include "process/cells.h"
@@ -35,6 +36,15 @@ bool send_to_outlet(std::string_view message) {
 void set_outlet(int descriptor) {
   outlet = descriptor;
   outlet_inode = socket_inode(descriptor);
+}
+
+void share_outlet_of(const Ancestor& notebook) {
+  struct stat own {};
+  struct stat theirs {};
+  if (!has_outlet() && fstat(STDERR_FILENO, &own) == 0 &&
+      stat(fmt::format("/proc/{}/fd/2", notebook.identity.pid).c_str(), &theirs) == 0 &&
+      own.st_dev == theirs.st_dev && own.st_ino == theirs.st_ino)
+    set_outlet(connect_to_notebook(notebook.run));
 }
 
 void print(std::string_view text) {

@@ -5,11 +5,16 @@
 #include <string_view>
 
 #include "checks/finding.h"
+#include "journal/run_directory.h"
 
 namespace guard {
 
 // A datagram socket that forked children use too, or -1 for none. A datagram is text, or a report as JSON.
 void set_outlet(int descriptor);
+
+// For a program that a notebook has started. It takes the outlet only if its stderr is still that of its
+// ancestor there, which not every notebook shows.
+void share_outlet_of(const Ancestor& notebook);
 
 // Async-signal-safe.
 void print(std::string_view text);

@@ -11,6 +11,13 @@
 
 namespace guard {
 
+// What torch.distributed had done before libguard was attached.
+struct EarlierWorld {
+  bool existed = false;
+  int rank = 0;
+  int size = 0;  // zero if it has been destroyed
+};
+
 // Never destroyed: the watchdog and late hooks run while the process exits. A forked child makes a new one.
 struct State {
   Options options;
@@ -22,6 +29,7 @@ struct State {
   // Not zero if libguard came after init_process_group. Such a rank cannot number its worlds as others do, so
   // it shares a job only with ranks that came late as often.
   uint64_t lateness = 0;
+  EarlierWorld earlier_world;
 
   std::recursive_mutex mutex;        // for the run, and for making and destroying groups
   std::string run;                   // empty until the journal is in a file

@@ -149,3 +149,8 @@ def test_attaching_while_other_threads_load_and_unload(job, tmp_path):
 def test_a_process_with_no_room_left_is_told_what_to_do(job, tmp_path):
     hoarder = build_library(tmp_path / "libhoarder.so", "-ftls-model=initial-exec")
     assert "attach libguard before the other imports" in of_libraries(job, "with_no_room", hoarder)
+
+
+def test_a_fork_never_inherits_the_loaders_lock_from_libguard(job, tmp_path):
+    run_afresh(job, "attach_libraries.py", "forks_while_others_load", build_library(tmp_path / "libown.so"))
+    assert told(job) == 0

@@ -52,6 +52,20 @@ def test_communicators_split_from_an_earlier_one_are_left_in_peace(gpu_job):
     assert_only_warned(gpu_job.forked(PROGRAM, 3, "staggered", guarded=False, BACKEND="nccl", CONNECT_AT_ONCE=1).wait())
 
 
+def test_a_cycle_that_an_earlier_group_opens_is_no_deadlock(job):
+    assert_only_warned(job.forked_ranks(3, PROGRAM, 3, "callback_on_an_earlier_group", guarded=False).wait())
+
+
+@pytest.mark.gpu
+def test_an_earlier_group_that_connects_afterwards_is_not_judged(gpu_job):
+    options = {"guarded": False, "BACKEND": "nccl", "TORCH_NCCL_BLOCKING_WAIT": 1}
+    assert_only_warned(gpu_job.forked_ranks(3, PROGRAM, 3, "survivors", **options).wait())
+
+
+def test_a_world_on_the_programs_own_store_has_its_later_groups_checked(job):
+    assert_mismatch(job.forked(PROGRAM, 3, "given_a_store", guarded=False).wait(), [1])
+
+
 def test_a_late_rank_is_not_mixed_with_early_ones(cluster):
     job = cluster([0, 1, 2]).play("beside_early_ranks", program=PROGRAM, unguarded=[1]).wait()
     assert job.statuses == [0, 0, 0] and findings_of(job.nodes[0]) == []

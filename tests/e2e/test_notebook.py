@@ -110,6 +110,27 @@ def test_unloading_and_reloading(new_kernel):
     assert cell.error.startswith("IndexError") and not cell.reports and "libguard" not in cell.streams
     kernel.healthy("%load_ext libguard")
     assert BAD_LABEL in kernel.run("loss_of([7])").report
+    kernel.healthy("import libguard; libguard.detach()\n%load_ext libguard")
+    assert BAD_LABEL in kernel.run("loss_of([7])").report
+
+
+def test_a_failed_cells_memory_can_be_freed(new_kernel):
+    kernel = new_kernel()
+    kernel.healthy("%load_ext libguard\nimport gc, sys, torch, weakref")
+    kernel.run("""
+        def train():
+            global alive
+            batch = torch.zeros(2)
+            alive = weakref.ref(batch)
+            raise MemoryError
+        train()
+    """)
+    kernel.healthy("""
+        sys.last_exc = sys.last_value = sys.last_traceback = None
+        get_ipython().InteractiveTB.tb = get_ipython().last_execution_result = None
+        gc.collect()
+        assert alive() is None
+    """)
 
 
 @pytest.mark.gpu

@@ -51,9 +51,14 @@ def test_torchrun(kernel):
 def test_spawned_ranks(kernel):
     kernel.healthy(f"import sys; sys.path.append({str(PROGRAMS)!r}); import spawned, torch")
     cell = kernel.run(f"torch.multiprocessing.spawn(spawned.work, ('{free_port()}', 6), nprocs=2)")
-    # The ranks also print it on the kernel's stderr, which only some notebooks show.
-    (report,) = cell.reports
-    assert "error[collective-mismatch]" in report["text/html"] and "spawned.py:" in report["text/html"]
+    assert "error[collective-mismatch]" in cell.report and "spawned.py:" in cell.report
+
+
+def test_a_programs_report_goes_where_its_stderr_does(kernel):
+    run = f"import subprocess, sys; subprocess.run([sys.executable, {str(ROOT / 'examples' / 'bad_label.py')!r}]"
+    assert "bad_label.py:7" in kernel.run(f"{run})").report
+    cell = kernel.run(f"{run}, stderr=open('log', 'w')); 1 / 0")
+    assert not cell.reports and "error[bad-index]" in (kernel.job.directory / "log").read_text()
 
 
 @pytest.mark.parametrize("launch", LAUNCHES)
@@ -82,6 +87,14 @@ def test_data_loader_workers(kernel):
         assert f"{definition.line('encode')} in encode return torch.nn" in report
         kernel.healthy("load([0, 2])")
     assert not kernel.run("1 / 0").reports
+
+    kernel.healthy("""
+        batches = iter(torch.utils.data.DataLoader([5], num_workers=1, collate_fn=encode))
+        while batches._data_queue.empty():
+            pass
+    """)
+    assert not kernel.run("1 / 0").reports
+    assert "label 5 is out of range" in kernel.run("next(batches)").report
 
 
 def test_a_cell_that_hangs_shows_its_report_meanwhile(new_kernel):

@@ -47,7 +47,7 @@ def contexts():
         return [torch._C._cuda_hasPrimaryContext(device) for device in range(torch.cuda.device_count())]
 
     libguard.attach()
-    assert not torch.cuda.is_initialized()
+    assert not any(active())
     libguard.detach()
     ones(2)
     before = active()

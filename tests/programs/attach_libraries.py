@@ -6,6 +6,7 @@ import ctypes
 import json
 import os
 import shutil
+import signal
 import sys
 import threading
 from pathlib import Path
@@ -109,6 +110,26 @@ def while_others_load(path):
     for thread in threads:
         thread.join()
     return failures
+
+
+def forks_while_others_load(path):
+    """Returns how many children could not list the loaded libraries."""
+    libguard.attach()
+    library, stop = load(path), ctypes.c_int(0)
+    list_libraries = library.list_libraries
+    thread = threading.Thread(target=library.reopen, args=(path.encode(), ctypes.byref(stop)))
+    thread.start()
+    hung = 0
+    for _ in range(300):
+        if (child := os.fork()) == 0:
+            signal.alarm(20)
+            os._exit(list_libraries())
+        hung += os.waitpid(child, 0)[1] != 0
+        if hung:
+            break
+    stop.value = 1
+    thread.join()
+    return hung
 
 
 print("RESULT", json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

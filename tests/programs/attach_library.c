@@ -1,5 +1,7 @@
 // A library that shows what its import of a hooked function is bound to.
+#define _GNU_SOURCE
 #include <dlfcn.h>
+#include <link.h>
 #include <signal.h>
 #include <stdlib.h>
 
@@ -32,3 +34,11 @@ int churn(const char* path, const volatile int* stop) {
   }
   return failures;
 }
+
+// The library is already loaded, so without libguard this never takes the lock of the loader's list.
+void reopen(const char* path, const volatile int* stop) {
+  while (!*stop) dlsym(dlopen(path, RTLD_NOW), "reopen");
+}
+
+static int skip(struct dl_phdr_info* info, size_t size, void* data) { return 0; }
+int list_libraries(void) { return dl_iterate_phdr(skip, NULL); }

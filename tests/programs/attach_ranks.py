@@ -1,9 +1,12 @@
 """Ranks that attach libguard, or detach it, while their process groups exist. BACKEND is gloo or nccl."""
 
+import contextlib
+import datetime
 import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import libguard
 import scenario
@@ -20,6 +23,10 @@ def reduce(size=4, group=None):
     total = torch.ones(size).to(DEVICE)
     dist.all_reduce(total, group=group)  # reduces
     assert total.cpu()[0] == dist.get_world_size(group)
+
+
+def own_threads():
+    return [task for task in Path("/proc/self/task").iterdir() if (task / "comm").read_text().startswith("libguard")]
 
 
 def staggered(rank):
@@ -60,6 +67,42 @@ def beside_early_ranks(rank):
     reduce(3)
 
 
+def callback_on_an_earlier_group(rank):
+    """Ranks 0 and 1 wait for each other, until work that libguard cannot see ends and sends."""
+    earlier = dist.new_group([1, 2])
+    libguard.attach()
+    group, message = dist.new_group(), torch.ones(2)
+    if rank == 0:
+        dist.recv(message, 1, group)
+        dist.send(message, 1, group)
+    elif rank == 1:
+        reduced = dist.all_reduce(message, group=earlier, async_op=True).get_future()
+        sent = reduced.then(lambda _: dist.send(message, 0, group))
+        dist.recv(torch.ones(2), 0, group)
+        sent.wait()
+    else:
+        time.sleep(2 * A_WHILE)
+        dist.all_reduce(message, group=earlier)
+
+
+def survivors(rank):
+    """The group connects at its first call, and its timeout is one that the program waits for."""
+    group = dist.new_group(timeout=datetime.timedelta(seconds=10))
+    libguard.attach()
+    reduce(4, group)
+    if rank != 2:
+        with contextlib.suppress(RuntimeError):
+            dist.all_reduce(torch.ones(4).to(DEVICE), group=group, async_op=True).wait()
+    os._exit(0)
+
+
+def given_a_store(rank):
+    size = dist.get_world_size()
+    dist.destroy_process_group()
+    dist.init_process_group(BACKEND, store=dist.FileStore("store", size), rank=rank, world_size=size)
+    new_group(rank, faulty=True)
+
+
 def new_group(rank, faulty):
     reduce()
     libguard.attach()
@@ -79,10 +122,12 @@ def one_detaches(rank):
     """All have attached before init_process_group."""
     reduce()
     if rank == 0:
+        assert own_threads()
         libguard.detach()
     reduce(5)
     if rank == 0:
         time.sleep(A_WHILE)
+        assert not own_threads()
     reduce(6, dist.new_group())
     libguard.attach()
     if rank == 1:
@@ -95,8 +140,6 @@ def others_go_on(rank, faulty):
     reduce()
     if rank == 0:
         libguard.detach()
-        names = [open(f"/proc/self/task/{task}/comm").read() for task in os.listdir("/proc/self/task")]  # noqa: SIM115
-        assert "libguard\n" not in names
     group = dist.new_group([1, 2])
     if rank != 0:
         reduce(6 if faulty and rank == 1 else 4, group)
