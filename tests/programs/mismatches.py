@@ -199,8 +199,8 @@ def in_a_remade_world(rank):
 
 
 def all_to_all_list(rank, faulty):
-    outputs = [torch.empty(3 if faulty and rank == 1 else 2) for _ in range(3)]
-    dist.all_to_all(outputs, [torch.ones(2) for _ in range(3)])  # all_to_all_list
+    inputs = [torch.ones(3 if faulty and rank == 1 else 2) for _ in range(3)]
+    dist.all_to_all([x.clone() for x in inputs], inputs)  # all_to_all_list
 
 
 if not GLOO_SCATTERS_LISTS:
