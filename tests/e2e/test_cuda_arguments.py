@@ -1,5 +1,7 @@
 """Every operation that checks its arguments, on CUDA tensors."""
 
+import re
+
 import pytest
 from argument_cases import RANGES
 from cuda_results import part_of, told
@@ -38,7 +40,7 @@ def test_an_assert_is_traced_to_its_argument(gpu_job, name):
 
 def test_no_assert_is_claimed_where_pytorch_raises_by_itself(gpu_job):
     assert gpu_job.forked("arguments.py", "repeat_interleave", -2, DEVICE="cuda").wait().statuses == [1]
-    assert gpu_job.finding["evidence"]["value"] == -2 and "repeats can not be negative" in gpu_job.stderr
+    assert gpu_job.finding["evidence"]["value"] == -2 and re.search(r"^RuntimeError: .*negative", gpu_job.stderr, re.M)
     assert "device-side assert" not in gpu_job.prose
 
 

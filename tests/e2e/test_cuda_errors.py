@@ -6,6 +6,7 @@ import pytest
 from cuda_results import is_at, kernels_at, part_of, told
 from gpu import needs_hardware, needs_standins
 from harness import line_of
+from torch_versions import TORCH
 
 pytestmark = pytest.mark.gpu
 
@@ -84,12 +85,19 @@ def test_the_twins_and_handled_errors_are_silent(gpu_job):
 @needs_standins
 @pytest.mark.parametrize("code", [209, 500])
 def test_a_missing_kernel_image_compares_the_gpu_with_pytorchs_architectures(gpu_job, code):
-    gpu_job.forked(PROGRAM, "first_launch", STANDIN_LAUNCH_ERROR=code, STANDIN_CAPABILITY="7.0")
+    # The wheels for CUDA 12 have code for older GPUs.
+    capability, architecture = ("7.0", "sm_70") if TORCH >= (2, 11) else ("3.5", "sm_35")
+    gpu_job.forked(PROGRAM, "first_launch", STANDIN_LAUNCH_ERROR=code, STANDIN_CAPABILITY=capability)
     evidence = device_error(gpu_job, code)
     (pytorch,) = [library for library in evidence["libraries"] if library["name"] == "PyTorch"]
-    assert pytorch["lacks_this_gpu"] and evidence["platform"]["capability"] == "7.0"
+    assert pytorch["lacks_this_gpu"] and evidence["platform"]["capability"] == capability
     assert "LaunchKernel" in evidence["call"]
-    for words in ("libtorch_cuda.so", "compute capability 7.0", "sm_70", line_of(PROGRAM, "the first launch")):
+    for words in (
+        "libtorch_cuda.so",
+        f"compute capability {capability}",
+        architecture,
+        line_of(PROGRAM, "the first launch"),
+    ):
         assert words in gpu_job.prose
     # A few kernels are also built for variants such as sm_90a, which PyTorch does not list.
     listed = re.search(r"ARCHITECTURES (.*)", gpu_job.stdout)[1].split()

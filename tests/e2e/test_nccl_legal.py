@@ -23,6 +23,9 @@ JOBS = {
     "non_blocking": (f"{FORMS} {SPLITS}", {"CONNECT_AT_ONCE": 1, "TORCH_NCCL_USE_COMM_NONBLOCKING": 1}),
     "strict": (f"{FORMS} host_goes_on_behind_a_collective", {"GUARD_MODE": "strict"}),
 }
+# PyTorch itself then fails to split a non-blocking communicator.
+if TORCH < (2, 6):
+    del JOBS["non_blocking"]
 
 
 @pytest.mark.parametrize("name", JOBS)

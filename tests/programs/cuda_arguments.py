@@ -4,6 +4,7 @@ import torch
 from argument_cases import RANGES
 from arguments import OPERATIONS, SCORES, ids, run_exceptions_to_the_ranges
 from cuda_common import main, standin, tell, will_assert
+from torch_versions import TORCH
 
 # Part of the name of the kernel that asserts, for the operations whose kernel the stand-ins do not run.
 KERNELS = {
@@ -22,6 +23,10 @@ KERNELS = {
     "masked_scatter_size_check": ["masked_scatter"],
     "_assert_async": ["multinomial_sum", "assert_async", "assert_async_message"],
 }
+# Later versions may hand it to scatter_add's kernel, so it is whichever comes first.
+if TORCH >= (2, 12):
+    KERNELS["indexFuncSmallIndex"].remove("index_add")
+    KERNELS[""] = ["index_add"]
 
 
 def call(name, value):
