@@ -107,11 +107,11 @@ def test_pip_installs_the_checkout_and_then_an_editable_one(new_job, tmp_path):
     output_of("git", "clone", "--quiet", ROOT, source)
     prefix = new_venv(tmp_path / "venv")
     lend_torch(prefix)
-    python, build_once = prefix / "bin/python", f"--config-settings=build-dir={tmp_path}/build"
-    pip_install(python, build_once, ".", cwd=source)
+    python = prefix / "bin/python"
+    pip_install(python, ".", cwd=source)
     assert_catches_mismatch(new_job(), prefix)
 
-    pip_install(python, build_once, "--editable", ".", cwd=source)
+    pip_install(python, "--editable", ".", cwd=source)
     assert library_of(prefix / "bin/guard", python).is_relative_to(prefix.resolve())
     assert Path(output_of(python, "-c", "import libguard; print(libguard.__file__)")).is_relative_to(source)
 
