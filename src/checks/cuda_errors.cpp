@@ -95,7 +95,7 @@ bool is_gpu_exception(std::string_view exception) {
   if (exception.find("libguard: error[") != std::string_view::npos) return false;
   return std::ranges::any_of(
       std::array{"CUDA error", "CUDA out of memory", "CUDA driver error", "NCCL error", "NCCL Error",
-                 "CUBLAS_STATUS_", "CUDNN_STATUS_", "Error [CUDA]"},
+                 "NCCL Last Error", "CUBLAS_STATUS_", "CUDNN_STATUS_", "Error [CUDA]"},
       [&](const char* sign) { return exception.find(sign) != std::string_view::npos; });
 }
 

@@ -384,9 +384,10 @@ GUARD_HOOK(Area(kNcclArea, {2, 14}), nccl_reconfigure, NCCL2 "11reconfigureERKNS
   return GUARD_REAL(nccl_reconfigure)(self, options);
 }
 
+// The reason starts with "error" or "timeout".
 GUARD_FORM(nccl_timeout, in_watchdog, NCCL2 "21handleWatchdogFailureERK" STD_STRING, void, void* self,
            const void* reason) {
-  if (is_awake() && is_known_torch() && read_torch_string(reason).find("timeout") != std::string_view::npos)
+  if (is_awake() && is_known_torch() && read_torch_string(reason).starts_with("timeout"))
     shared::store(own_journal().vitals.timed_out, now());
   GUARD_REAL(nccl_timeout_in_watchdog)(self, reason);
 }
