@@ -6,6 +6,7 @@ import pytest
 from cuda_results import part_of, told
 from gpu import STANDIN_LIB, needs_standins
 from harness import line_of
+from torch_versions import HAS_SECOND_NCCL, cuda_major
 
 pytestmark = pytest.mark.gpu
 
@@ -30,7 +31,8 @@ def test_the_report_comes_before_the_abort_of_pytorchs_watchdog(gpu_job):
     assert assert_one_cause(gpu_job.forked(PROGRAM, 2, "seen_by_the_watchdog"), "bad-index")["value"] == 7
     assert line_of(PROGRAM, "the loss that only the watchdog sees") in gpu_job.printed
     assert gpu_job.statuses[1] == -signal.SIGABRT
-    assert gpu_job.stderr.index(gpu_job.printed) < gpu_job.stderr.index("watchdog thread terminated")
+    abort = "Aborting process" if HAS_SECOND_NCCL else "watchdog thread terminated"
+    assert gpu_job.stderr.index(gpu_job.printed) < gpu_job.stderr.index(abort)
 
 
 def test_an_illegal_address_on_one_rank_ends_the_others(gpu_job):
@@ -51,7 +53,8 @@ def test_nccl_without_code_for_the_gpu_fails_in_the_constructor_of_ddp(gpu_job, 
     finding = gpu_job.finding
     evidence = finding["evidence"]
     assert (finding["check"], evidence["cuda_error"]) == ("device-error", code)
-    expected = {"driver": "13.0", "runtime": "13.0", "nccl": "2.26.5", "nccl_path": str(STANDIN_LIB / "libnccl.so.2")}
+    runtime = "13.0" if cuda_major() == 13 else "12.9"
+    expected = {"driver": "13.0", "runtime": runtime, "nccl": "2.26.5", "nccl_path": str(STANDIN_LIB / "libnccl.so.2")}
     assert part_of(evidence["platform"], expected) == expected
     (other,) = evidence["differing"]
     assert {evidence["platform"]["capability"], other["platform"]["capability"]} == {"8.0", "9.0"}

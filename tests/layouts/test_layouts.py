@@ -16,9 +16,9 @@ def test_torch_layouts():
     script = "import torch; print(int(torch._C._GLIBCXX_USE_CXX11_ABI), end='')"
     abi = subprocess.check_output([sys.executable, "-c", script], text=True)
     flags = ["-std=c++20", "-fsyntax-only", "-fno-access-control", "-w", f"-D_GLIBCXX_USE_CXX11_ABI={abi}"]
-    flags += [
-        f"-I{folder}" for folder in (SOURCE, headers, headers / "torch/csrc/api/include", Path(sys.prefix, "include"))
-    ]
+    # conda-forge keeps them in the environment's own folder.
+    for folder in (headers, Path(sys.prefix, "include")):
+        flags += [f"-I{SOURCE}", f"-I{folder}", f"-I{folder}/torch/csrc/api/include"]
     result = subprocess.run(["c++", *flags, HERE / "torch_layouts.cpp"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 

@@ -106,7 +106,8 @@ def pointers_to_libguard():
     found, starts, code = [], {}, [(begin, end) for begin, end, access in own if "x" in access]
     for begin, end, access, path in mappings():
         starts.setdefault(path, begin)
-        if not code or "/torch/lib/" not in path or access[0] != "r" or "x" in access or end - begin > 1 << 25:
+        is_torch = re.search(r"/torch/lib/|/lib(torch|c10)[^/]*$", path)
+        if not code or not is_torch or access[0] != "r" or "x" in access or end - begin > 1 << 25:
             continue
         words = numpy.frombuffer(ctypes.string_at(begin, end - begin), numpy.uint64)
         for at in numpy.flatnonzero((words >= code[0][0]) & (words < code[0][1])).tolist():

@@ -64,6 +64,7 @@ def index_on_the_cpu(faulty):
 
 
 def many_int32(faulty):
+    will_assert("indexSelectLargeIndex", faulty)  # only older versions have it
     F.embedding(gpu([[0] * 40, [0] * 39 + [7 if faulty else 4]], torch.int32), TABLE)  # many_int32
 
 
