@@ -11,10 +11,12 @@
 #include "checks/device_error.h"
 #include "checks/endings.h"
 #include "checks/machines.h"
+#include "checks/optimizer.h"
 #include "checks/places.h"
 #include "checks/words.h"
 #include "journal/hash.h"
 #include "journal/shared.h"
+#include "journal/step_fault.h"
 
 namespace guard {
 namespace {
@@ -193,8 +195,16 @@ Value::Object evidence_of(const Fault& fault, const Stack& stack) {
           {"stack", stack_value(stack)}};
 }
 
+Lines explain_argument(Finding& finding, const Fault& fault, const Stack& stack) {
+  finding.summary = summarise(fault, stack);
+  finding.help = advise_on_fault(fault, stack);
+  finding.evidence = evidence_of(fault, stack);
+  return detail_lines(fault);
+}
+
 std::string_view check_of(FaultRule rule) {
   if (rule == FaultRule::kOutputBuffer) return check::kMismatch;
+  if (rule == FaultRule::kOptimizerState) return check::kTensorMismatch;
   const bool index = rule == FaultRule::kIndexRange || rule == FaultRule::kCompiledIndexRange ||
                      rule == FaultRule::kOffsetOrder;
   return index ? check::kBadIndex : check::kBadValue;
@@ -252,21 +262,28 @@ Finding outline_fault(const Process& process, const Fault& fault, const Process&
 Finding describe_fault(const Process& process, const Fault& fault, const Process& failed) {
   const Stack stack = process.stack(fault.stack);
   Finding finding = outline_fault(process, fault, failed);
-  finding.summary = summarise(fault, stack);
+  const bool of_step = fault.rule == FaultRule::kOptimizerState;
+  const Lines details =
+      of_step ? explain_step(finding, process, fault) : explain_argument(finding, fault, stack);
 
   std::string heading = shared::text(fault.op);
+  if (of_step && facts_of(fault).step > 0)
+    heading += fmt::format(", the {} step", ordinal(facts_of(fault).step));
   if (fault.site_count != 0)
     heading += fmt::format(", the {} call from this line", ordinal(fault.site_count));
   if (&process != &failed) heading += fmt::format(", in worker process {}", process.identity.pid);
   if (failed.identity.world_size > 1) heading += fmt::format(", on rank {}", failed.rank());
   if (failed.sources != nullptr) heading += fmt::format(" ({})", shared::text(failed.identity.host));
   finding.lines = {{"  " + heading}, {}};
-  append(finding.lines, detail_lines(fault));
+  append(finding.lines, details);
   finding.lines.emplace_back();
   append(finding.lines, place_lines(process, stack));
 
   if (fault.found_by == FoundBy::kGuard && fault.rule != FaultRule::kOutputBuffer)
-    append(finding.lines, {{}, {"  The call was stopped before it ran, so the GPU can still be used."}});
+    append(finding.lines,
+           {{},
+            {of_step ? "  The fused kernel checks no sizes, so it was stopped before it could corrupt memory."
+                     : "  The call was stopped before it ran, so the GPU can still be used."}});
   if (fault.found_by == FoundBy::kDevice) {
     append(finding.lines, late_sighting_lines(process, fault));
     add_consequences(finding, process);
@@ -283,8 +300,6 @@ Finding describe_fault(const Process& process, const Fault& fault, const Process
                                         duration_text(delay), ending_text(failed))},
                            {"  The two may be unrelated."}});
   }
-  finding.help = advise_on_fault(fault, stack);
-  finding.evidence = evidence_of(fault, stack);
   return finding;
 }
 

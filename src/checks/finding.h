@@ -40,6 +40,7 @@ constexpr std::string_view kStall = "stall";
 constexpr std::string_view kBadIndex = "bad-index";
 constexpr std::string_view kBadValue = "bad-value";
 constexpr std::string_view kDeviceError = "device-error";
+constexpr std::string_view kTensorMismatch = "tensor-mismatch";
 }  // namespace check
 
 enum class Severity { kWarning, kError };

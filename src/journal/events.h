@@ -173,7 +173,8 @@ enum class FaultRule : uint8_t {
   kAssertion,
   kNegativeRepeat,
   kRepeatSum,
-  kOutputBuffer,  // a gather's output does not fit what the ranks send
+  kOutputBuffer,    // a gather's output does not fit what the ranks send
+  kOptimizerState,  // see step_fault.h
 };
 
 // What the faulty tensor is to the operation, which decides the advice.

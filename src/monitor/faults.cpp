@@ -5,9 +5,11 @@
 #include "checks/bad_argument.h"
 #include "journal/shared.h"
 #include "journal/system.h"
+#include "monitor/announce.h"
 #include "monitor/membership.h"
 #include "monitor/output.h"
 #include "monitor/state.h"
+#include "monitor/steps.h"
 #include "process/recording.h"
 #include "report/text.h"
 
@@ -28,6 +30,18 @@ void prepare_text(const Fault& fault) {
   prepared_size = text.copy(prepared_text.data(), prepared_text.size());
 }
 
+// As in "index out of bounds: 0 <= tmp4 < 10L".
+void record_compiled_fault(std::string_view message, StackId stack) {
+  const size_t start = message.find("index out of bounds: 0 <= ");
+  const size_t less = message.find(" < ", start);
+  if (less == std::string_view::npos) return;
+  int64_t size = 0;
+  if (std::from_chars(message.data() + less + 3, message.data() + message.size(), size).ec != std::errc{})
+    size = 0;
+  record_fault({.max = size - 1, .stack = stack, .dim = -1, .rule = FaultRule::kCompiledIndexRange},
+               "torch.compile");
+}
+
 }  // namespace
 
 void record_fault(Fault fault, std::string_view op) {
@@ -43,24 +57,30 @@ void record_fault(Fault fault, std::string_view op) {
   if (journal.identity.role == Role::kSolo && fault.found_by != FoundBy::kDevice) prepare_text(fault);
 }
 
-std::string explain_latest_fault() {
+std::optional<Finding> describe_latest_fault() {
   const Process process = take_snapshot(own_journal());
-  if (!process.fault) return "";
+  if (!process.fault) return std::nullopt;
   Finding finding = describe_fault(process, *process.fault, process);
   attach_own_sources(finding);
-  return render(finding, false, current_run());
+  return finding;
 }
 
-// As in "index out of bounds: 0 <= tmp4 < 10L".
-void record_compiled_fault(std::string_view message, StackId stack) {
-  const size_t start = message.find("index out of bounds: 0 <= ");
-  const size_t less = message.find(" < ", start);
-  if (less == std::string_view::npos) return;
-  int64_t size = 0;
-  if (std::from_chars(message.data() + less + 3, message.data() + message.size(), size).ec != std::errc{})
-    size = 0;
-  record_fault({.max = size - 1, .stack = stack, .dim = -1, .rule = FaultRule::kCompiledIndexRange},
-               "torch.compile");
+std::string explain_latest_fault() {
+  const std::optional<Finding> finding = describe_latest_fault();
+  return finding ? render(*finding, false, current_run()) : "";
+}
+
+void announce_latest_fault() {
+  if (std::optional<Finding> finding = describe_latest_fault()) announce(*finding);
+  forget_prepared_fault();
+}
+
+void record_fault_behind(const UncaughtException& exception) {
+  record_compiled_fault(exception.text, exception.stack);
+  if (!exception.odd_parameter) return;
+  const bool was_refused = exception.text.find("libguard: error[") != std::string::npos;
+  record_step_fault(*exception.odd_parameter, exception.stack,
+                    was_refused ? FoundBy::kGuard : FoundBy::kException);
 }
 
 void print_prepared_fault() {

@@ -5,18 +5,25 @@
 #include <string>
 #include <string_view>
 
-#include "journal/events.h"
+#include "checks/finding.h"
+#include "process/python_exception.h"
 
 namespace guard {
 
 // `fault.stack` is set. This adds the time and the counts.
 void record_fault(Fault fault, std::string_view op);
 
+std::optional<Finding> describe_latest_fault();
+
 // The report, as the message of an error that libguard raises.
 std::string explain_latest_fault();
 
-// Records the bounds in the message of a check that torch.compile generated, if it is one.
-void record_compiled_fault(std::string_view message, StackId stack);
+// For a fault that is let through, after which the process may not live to report it.
+void announce_latest_fault();
+
+// For the faults that only their exception tells of: an optimizer's, and a check that torch.compile
+// generated.
+void record_fault_behind(const UncaughtException& exception);
 
 // For a process that dies where it cannot run the checks and has no watchdog. Async-signal-safe.
 void print_prepared_fault();

@@ -56,7 +56,7 @@ void speak_safely() {
 
 void on_uncaught_exception(const UncaughtException& exception) {
   if (getpid() != state().pid) return;
-  shielded([&] { record_compiled_fault(exception.text, exception.stack); });
+  shielded([&] { record_fault_behind(exception); });
   Ending& ending = own_journal().ending;
   shared::set_text(ending.exception, exception.text);
   shared::store(ending.exception_stack, exception.stack);

@@ -22,6 +22,7 @@
 #include "monitor/peers.h"
 #include "monitor/signals.h"
 #include "monitor/state.h"
+#include "monitor/steps.h"
 #include "monitor/streams.h"
 #include "monitor/thread_slots.h"
 #include "monitor/versions.h"
@@ -55,6 +56,7 @@ void forget_process() {
   forget_job();
   forget_thread_slot();
   forget_backward_passes();
+  forget_steps();
   forget_streams();
   drop_index_ring();
 }

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include "checks/bad_argument.h"
 #include "checks/cuda_errors.h"
 #include "journal/family.h"
 #include "journal/hash.h"
@@ -83,12 +82,10 @@ void announce_failure(const UncaughtException& exception) {
 }
 
 std::optional<Finding> describe_own_fault() {
-  if (shared::load(own_journal().fault.serial) == 0) return std::nullopt;
-  const Process process = take_snapshot(own_journal());
-  if (!process.fault || process.fault->found_by == FoundBy::kDevice) return std::nullopt;
-  Finding finding = describe_fault(process, *process.fault, process);
-  attach_own_sources(finding);
-  return finding;
+  const Fault& fault = own_journal().fault;
+  if (shared::load(fault.serial) == 0 || shared::load(fault.found_by) == FoundBy::kDevice)
+    return std::nullopt;
+  return describe_latest_fault();
 }
 
 }  // namespace
@@ -120,7 +117,7 @@ Value::List judge_cell(const UncaughtException& exception) {
   const DeviceError& error = own_journal().device_error;
   if (shared::load(error.sticky) != 0 && error.time < cell_began && is_gpu_exception(exception.text))
     warn("the GPU has been unusable since an earlier CUDA error, and stays so until the kernel is restarted");
-  record_compiled_fault(exception.text, exception.stack);
+  record_fault_behind(exception);
   shared::store(own_journal().ending.exception_stack, exception.stack);
   look_for_unseen_error(exception.text);
   announce_failure(exception);

@@ -2,16 +2,23 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <cstring>
 #include <memory>
 
 #include "journal/system.h"
+#include "process/python_objects.h"
 #include "process/python_stack.h"
 #include "process/recording.h"
 #include "process/symbols.h"
 
 namespace guard {
 namespace {
+
+using python::attribute;
+using python::own;
+using python::Reference;
+using python::text_of;
 
 using AuditHook = int(const char* event, void* arguments, void* data);
 
@@ -22,57 +29,47 @@ constinit Import<int()> interpreter_is_up("Py_IsInitialized");
 constinit Import<int()> take_gil("PyGILState_Ensure");
 constinit Import<void(int)> release_gil("PyGILState_Release");
 constinit Import<void*(void*, ssize_t)> tuple_item("PyTuple_GetItem");
-constinit Import<void*(void*, const char*)> get_attribute("PyObject_GetAttrString");
 constinit Import<void*(void*, const char*, const char*, ...)> call_method("PyObject_CallMethod");
 constinit Import<void*(const char*)> sys_object("PySys_GetObject");
-constinit Import<void*(void*)> to_str("PyObject_Str");
-constinit Import<const char*(void*)> to_utf8("PyUnicode_AsUTF8");
-constinit Import<long(void*)> to_long("PyLong_AsLong");
-constinit Import<void(void*)> drop_reference("Py_DecRef");
 constinit Import<void(void**, void**, void**)> get_handled("PyErr_GetExcInfo");
 constinit Import<void()> clear_error("PyErr_Clear");
 
 constinit std::atomic<ExceptionHandler*> exception_handler = nullptr;
 
-struct Drop {
-  void operator()(void* object) const { drop_reference(object); }
-};
-using Reference = std::unique_ptr<void, Drop>;
-
-Reference own(void* object) {
-  if (object == nullptr) clear_error();
-  return Reference(object);
-}
-
-Reference attribute(void* object, const char* name) {
-  return object == nullptr ? nullptr : own(get_attribute(object, name));
-}
-
-std::string text_of(void* object) {
-  const Reference text = object == nullptr ? nullptr : own(to_str(object));
-  const char* utf8 = text ? to_utf8(text.get()) : nullptr;
-  if (utf8 == nullptr) clear_error();
-  return utf8 != nullptr ? utf8 : "?";
-}
-
-// Only the innermost frames are kept of a runaway recursion.
-StackId record_traceback(void* traceback) {
-  constexpr size_t kMostFrames = 200;
+Stack read_traceback(void* traceback) {
   Stack frames;
   for (Reference next; const Reference frame = attribute(traceback, "tb_frame"); traceback = next.get()) {
     const Reference code = attribute(frame.get(), "f_code");
     const Reference line = attribute(traceback, "tb_lineno");
     frames.push_back({text_of(attribute(code.get(), "co_filename").get()),
                       text_of(attribute(code.get(), "co_name").get()),
-                      line ? static_cast<int>(to_long(line.get())) : 0});
-    clear_error();
+                      static_cast<int>(python::number_of(line.get()))});
     next = attribute(traceback, "tb_next");
   }
+  return frames;
+}
+
+// Only the innermost frames are kept of a runaway recursion.
+StackId record_frames(const Stack& frames) {
+  constexpr size_t kMostFrames = 200;
   StackBuilder builder;
   for (size_t i = frames.size() - std::min(frames.size(), kMostFrames); i < frames.size(); ++i) {
     builder.add(frames[i].file, frames[i].function, frames[i].line);
   }
   return builder.id();
+}
+
+// A step may also fail in its closure, or for want of memory, while its state is of mixed precision by
+// design.
+bool may_be_of_optimizer_state(const std::string& message, const Stack& frames) {
+  const auto step = std::find_if(frames.rbegin(), frames.rend(),
+                                 [](const Frame& frame) { return frame.function == "step"; });
+  const auto runs_model = [](const Frame& frame) {
+    return frame.function == "_call_impl" || frame.function == "backward" || frame.function == "closure";
+  };
+  const auto says = [&](const char* word) { return message.find(word) != std::string::npos; };
+  return step != frames.rend() && std::none_of(frames.rbegin(), step, runs_model) && !says("out of memory") &&
+         std::ranges::any_of(std::array{"size", "shape", "type", "tensor-mismatch"}, says);
 }
 
 void cut_own_report(void* exception) {
@@ -141,8 +138,11 @@ UncaughtException describe_exception(void* exception, void* traceback) {
   const std::string type = text_of(attribute(attribute(exception, "__class__").get(), "__name__").get());
   const std::string message = text_of(exception);
   const Reference first = follow_chain(exception, [](void* /*earlier*/) {});
-  return {message.empty() ? type : type + ": " + message, record_traceback(traceback),
-          record_traceback(attribute(first.get(), "__traceback__").get())};
+  const Stack frames = read_traceback(traceback);
+  const bool of_optimizer = type == "RuntimeError" && may_be_of_optimizer_state(message, frames);
+  return {message.empty() ? type : type + ": " + message, record_frames(frames),
+          record_frames(read_traceback(attribute(first.get(), "__traceback__").get())),
+          of_optimizer ? find_odd_parameter(traceback) : std::nullopt};
 }
 
 void ignore_uncaught_exceptions() { exception_handler = nullptr; }

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "journal/events.h"
+#include "process/optimizer_state.h"
 
 namespace guard {
 
@@ -11,6 +11,7 @@ struct UncaughtException {
   std::string text;  // "Type: message"
   StackId stack;
   StackId first_stack;  // of the earliest exception that was being handled when it was raised
+  std::optional<OddParameter> odd_parameter;
 };
 
 // The caller holds the GIL.

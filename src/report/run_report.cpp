@@ -139,7 +139,8 @@ RunReport read_run(const std::string& run) {
     if (saved != report.findings.end()) {
       // Ranks that failed at the same line after the first had reported.
       const bool of_argument = finding.check == check::kBadIndex || finding.check == check::kBadValue ||
-                               finding.check == check::kDeviceError;
+                               finding.check == check::kDeviceError ||
+                               finding.check == check::kTensorMismatch;
       if (of_argument && finding.culprits.size() > saved->culprits.size()) saved->culprits = finding.culprits;
     } else if (!explained || !finding.may_only_follow()) {
       attach_sources(finding);

@@ -15,7 +15,7 @@ else:
 
 CASES = ROOT / "tests" / "cases"
 EXPECTED = tomllib.loads((CASES / "expected.toml").read_text())
-CHECKS = {"collective-mismatch", "deadlock", "rank-lost", "stall", "bad-index", "bad-value"}
+CHECKS = {"collective-mismatch", "deadlock", "rank-lost", "stall", "bad-index", "bad-value", "tensor-mismatch"}
 FAULTY = [name for name, case in EXPECTED.items() if set(case["check"]) <= CHECKS]
 HEALTHY = sorted(path.stem for path in (CASES / "healthy").glob("*.py"))
 ON_GPU = {name for name, case in EXPECTED.items() if case.get("cuda")} | {"nccl_uneven_legal"}
@@ -38,6 +38,17 @@ ANSWERS = {
     "bce_raw_logits": ["BCEWithLogitsLoss"],
     "multinomial_nan": ["all of row 1"],
     "nccl_gather_logits": ["dimension 1 differs", "(nccl, 2 ranks)"],
+    "optim_state_dtype": [
+        "parameter 0 (0.weight) is bfloat16[16, 8], but its exp_avg is float32",
+        "Cast the model first",
+    ],
+    "optim_state_shape_fused": ["belong to another parameter: it would fit body.weight", "stopped before"],
+    "fsdp_step_without_sync": [
+        "exactly 2 times this rank's shard",
+        "No reduce_scatter ran",
+        "since the last step",
+        "no_sync",
+    ],
     "cuda_label_late": ["the 637th call", "device-side assert"],
 }
 WRONG_ADVICE = {"fsdp_skipped_branch": "pad", "position_overflow": "num_labels"}

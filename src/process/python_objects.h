@@ -1,0 +1,25 @@
+// Python's objects, for a caller that holds the GIL. A failure gives null, and leaves no error set.
+#pragma once
+
+#include <memory>
+#include <string>
+
+namespace guard::python {
+
+struct Drop {
+  void operator()(void* object) const;
+};
+using Reference = std::unique_ptr<void, Drop>;
+
+// Takes what a function of Python's has returned.
+Reference own(void* object);
+
+Reference attribute(void* object, const char* name);
+Reference item(void* sequence, int64_t index);
+std::string text_of(void* object);  // "?" if it has none
+int64_t number_of(void* object);    // zero if it is none
+
+// Runs `source` in a namespace of its own, and calls the function that it defines under `name`.
+Reference call_source(const char* source, const char* name, void* argument);
+
+}  // namespace guard::python
