@@ -59,14 +59,14 @@ void guard_fused(const char* optimizer, TensorList parameters, TensorList gradie
 }  // namespace
 
 // Optimizer.step opens a range of this name. A string of either ABI begins with the address of its text.
-GUARD_HOOK("optimizers", named_range,
-           "_ZN5torch8autograd8profiler25record_function_enter_newERKNSt7__cxx1112basic_stringIcSt11char_"
-           "traitsIcESaIcEEERKSt8optionalIS7_E",
-           Returned, const char* const* name, const void* arguments) {
+#define ENTER_RANGE "_ZN5torch8autograd8profiler25record_function_enter_newERK"
+GUARD_HOOK("optimizers", named_range, ENTER_RANGE STD_STRING "RKSt8optionalIS7_E", Returned,
+           const char* const* name, const void* arguments) {
   constexpr std::string_view kStep = "Optimizer.step#";
   if (is_awake() && strncmp(*name, kStep.data(), kStep.size()) == 0) note_step();
   return GUARD_REAL(named_range)(name, arguments);
 }
+GUARD_ALSO(named_range, old_abi, ENTER_RANGE OLD_STRING "RKSt8optionalISsE")
 
 // Each kernel has a form whose learning rate is a number, and one where it is a tensor.
 #define FUSED_LISTS "_kernel_cpu_EN3c108ArrayRefINS_6TensorEEES4_S4_"
