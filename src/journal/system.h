@@ -28,6 +28,12 @@ void align_clocks();
 
 void sleep_for(Nanos duration);
 
+// Gives up after `patience`. Async-signal-safe if `is_done` is.
+template <class Test>
+void wait_until(Test is_done, Nanos patience) {
+  for (const Nanos start = now(); !is_done() && now() - start < patience;) sleep_for(kMillisecond);
+}
+
 // A counter that threads and processes sleep on. Ringing is async-signal-safe. The wait is timed by the
 // monotonic clock, and returns early if anyone has rung since the counter had the value `seen`.
 void ring_bell(uint32_t& bell);

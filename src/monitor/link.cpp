@@ -198,7 +198,7 @@ void dismiss_link() {
     leave_office(*switchboard);
     switchboard->ring();
   }
-  for (const Nanos start = now(); link->has_thread && now() - start < kSecond;) sleep_for(kMillisecond);
+  wait_until([&] { return !link->has_thread; }, kSecond);
 }
 
 void forget_link() { own_link = nullptr; }

@@ -60,9 +60,7 @@ void note_connected() {
   const uint64_t world = own_link.load()->current_venue().world;
   if (own_link.load()->world_connected.exchange(world) == world || !takes_store(*own_link)) return;
   switchboard->nudge();
-  for (const Nanos start = now();
-       shared::load(switchboard->is_all_guarded) == 0 && now() - start < 300 * kMillisecond;)
-    sleep_for(kMillisecond);
+  wait_until([&] { return shared::load(switchboard->is_all_guarded) != 0; }, 300 * kMillisecond);
 }
 
 void leave_world() {
@@ -108,8 +106,7 @@ void sign_off() {
   link.has_signed_off = true;
   leave_office(*switchboard);
   // The store's server complains in the job's log if a reply finds the connection closed.
-  for (const Nanos start = now(); link.is_working && now() - start < 200 * kMillisecond;)
-    sleep_for(kMillisecond);
+  wait_until([&] { return !link.is_working; }, 200 * kMillisecond);
 }
 
 bool passes_gate(const Group& group, const Call& call, std::span<const int64_t> splits, bool may_wait) {
@@ -120,9 +117,7 @@ bool passes_gate(const Group& group, const Call& call, std::span<const int64_t> 
   const Venue venue = link.current_venue();
   if (venue.port == 0) return true;
   const auto is_enrolled = [&] { return shared::load(switchboard->enrolment.world) >= venue.world; };
-  if (link.world_awaited.exchange(venue.world) != venue.world) {
-    for (const Nanos start = now(); !is_enrolled() && now() - start < kSecond;) sleep_for(kMillisecond);
-  }
+  if (link.world_awaited.exchange(venue.world) != venue.world) wait_until(is_enrolled, kSecond);
   return !is_enrolled() ||
          link.gate.passes(venue, shared::load(switchboard->enrolment.attempt), group, call, splits, may_wait);
 }

@@ -95,7 +95,7 @@ class Watchdog {
   void dismiss() {
     is_dismissed_ = true;
     ring_bell(alarm_);
-    for (const Nanos start = now(); !has_gone_ && now() - start < patience();) sleep_for(kMillisecond);
+    wait_until([&] { return has_gone_.load(); }, patience());
   }
 
   void call(Farewell farewell) {
