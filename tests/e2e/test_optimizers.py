@@ -1,5 +1,6 @@
 """tensor-mismatch: an optimizer's parameter, gradient and state disagree."""
 
+import importlib.util
 import re
 
 import pytest
@@ -7,6 +8,8 @@ from harness import line_of
 
 PROGRAM, SHARDED = "optimizers.py", "fsdp_steps.py"
 OPTIMIZERS = {"Adam": "exp_avg", "AdamW": "exp_avg", "SGD": "momentum_buffer"}
+
+needs_peft = pytest.mark.skipif(not importlib.util.find_spec("peft"), reason="PEFT is not installed")
 
 
 def evidence_of(job):
@@ -56,6 +59,7 @@ def test_healthy_steps_give_the_same_weights_as_without_libguard(new_job):
 
 
 @pytest.mark.gpu
+@needs_peft
 @pytest.mark.parametrize(
     ("name", "raises", "gradient", "when"),
     [
@@ -74,11 +78,13 @@ def test_a_step_inside_no_sync(gpu_job, name, raises, gradient, when):
 
 
 @pytest.mark.gpu
+@needs_peft
 def test_wrong_state_in_a_sharded_model_is_not_put_down_to_no_sync(gpu_job):
     assert evidence_of(gpu_job.forked(SHARDED, 2, "wrong_state").wait())["cause"] == "wrong_state"
 
 
 @pytest.mark.gpu
+@needs_peft
 def test_an_epoch_that_ends_with_a_sync_is_silent(gpu_job):
     gpu_job.forked(SHARDED, 2, "twins").wait().assert_healthy()
     assert gpu_job.stdout.count("DONE") == 3
