@@ -15,6 +15,7 @@
 #include "monitor/output.h"
 #include "monitor/peers.h"
 #include "monitor/state.h"
+#include "monitor/versions.h"
 #include "process/recording.h"
 
 namespace guard {
@@ -100,6 +101,7 @@ constinit std::atomic<Link*> own_link = nullptr;
 Link::Link() {
   const Launcher launcher = read_launcher();
   venue = {.job = launcher.job + state().lateness, .restart = launcher.restart, .port = launcher.port};
+  if (store_is_encrypted()) venue.port = 0;
   shared::set_text(venue.host, launcher.host);
   shared::set_text(venue.shared_directory, state().options.shared_directory);
   expects_one_node = launcher.is_on_one_node;
@@ -130,7 +132,7 @@ void note_store(const std::string& host, int port, uint64_t world, bool is_named
     if (!is_named && link.venue.world == 0)
       link.venue.job = hash_of(link.venue.job, std::string_view(link.venue.host.data()), link.venue.port);
     shared::set_text(link.venue.host, host);
-    link.venue.port = port;
+    link.venue.port = store_is_encrypted() ? 0 : port;
     link.venue.world = std::max(link.venue.world, world);
   }
   tend_link();

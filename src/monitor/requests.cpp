@@ -6,10 +6,13 @@
 
 #include "cluster/approach.h"
 #include "cluster/witness.h"
+#include "journal/run_directory.h"
 #include "journal/shared.h"
 #include "monitor/link.h"
 #include "monitor/link_state.h"
+#include "monitor/peers.h"
 #include "monitor/state.h"
+#include "monitor/versions.h"
 #include "process/python_stack.h"
 #include "process/recording.h"
 
@@ -37,6 +40,17 @@ Nanos patience_for_leaving(const Switchboard& switchboard) {
   return std::min(kSecond + 2 * shared::load(switchboard.interval), 3 * kSecond);
 }
 
+void warn_of_encrypted_store() {
+  static constinit std::atomic<bool> has_looked = false;
+  const Identity& identity = own_journal().identity;
+  if (!has_looked.exchange(true) && identity.rank == 0 && store_is_encrypted() &&
+      environment_value("GUARD_SHARED_DIR").empty() && !is_network_file_system(state().options.directory) &&
+      std::ssize(run_journals()) < identity.world_size)
+    warn(
+        "the job's store uses TLS, so nodes are not compared; set GUARD_SHARED_DIR to a directory that all "
+        "see");
+}
+
 // The store is in this process.
 bool takes_store(Link& link) {
   return shared::load(own_journal().identity.rank) == 0 && link.current_venue().port != 0 &&
@@ -54,6 +68,7 @@ bool ask_for_verdict() {
 
 // A short job would otherwise reach its end before rank 0 knew whether it may hold a last comparison.
 void note_connected() {
+  warn_of_encrypted_store();
   tend_link();
   Switchboard* switchboard = own_switchboard();
   if (switchboard == nullptr) return;

@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "journal/system.h"
 #include "monitor/lifecycle.h"
 #include "monitor/membership.h"
 #include "monitor/state.h"
@@ -27,6 +28,13 @@ std::string unknown_python_note() {
   if (version.empty() || python_layout() != nullptr) return "";
   return fmt::format("Python {} is not supported, so reports have no Python stacks and a deadlock is a stall",
                      version);
+}
+
+bool store_is_encrypted() {
+  const auto is_set = [](const char* name) { return !environment_value(name).empty(); };
+  return has_torch() && torch_version() >= TorchVersion{2, 16} &&
+         (is_set("TORCH_TCPSTORE_TLS_PSK") || is_set("TORCH_TCPSTORE_TLS_CERT") ||
+          is_set("TORCH_TCPSTORE_TLS_CA"));
 }
 
 void warn_of_unknown_versions() {

@@ -9,6 +9,9 @@ namespace guard {
 std::string unknown_torch_note();
 std::string unknown_python_note();
 
+// From 2.16 the job's store may take only TLS, which libguard does not speak.
+bool store_is_encrypted();
+
 // One warning for the job, of whatever has not been mentioned yet.
 void warn_of_unknown_versions();
 

@@ -8,6 +8,7 @@ import time
 import pytest
 from harness import line_of
 from nodes import FULL_REPORT, PROGRAM, spoken
+from torch_versions import TORCH
 
 MISMATCH = "collective-mismatch"
 
@@ -177,3 +178,12 @@ def test_report_mode_lets_a_mismatched_job_finish(cluster):
     time.sleep(2)
     assert job.tell().wait().statuses == [0, 0]
     job.assert_verdict(MISMATCH, [], "int32[4]")
+
+
+@pytest.mark.skipif(TORCH < (2, 16), reason="this PyTorch's store has no TLS")
+def test_a_store_with_tls_gets_a_warning_or_gives_way_to_a_folder(cluster, tmp_path):
+    tls = {"TORCH_TCPSTORE_TLS_PSK": "0123456789abcdef" * 4}
+    job = cluster([0], [1]).play("works", **tls).wait()
+    assert job.statuses == [0, 0] and job.output.count("libguard: ") == job.output.count("uses TLS") == 1, job.output
+    job = cluster([0], [1]).play("broadcasts_another_dtype", GUARD_SHARED_DIR=tmp_path / "shared", **tls).wait()
+    assert "error[collective-mismatch]" in job.output and "uses TLS" not in job.output, job.output
