@@ -5,6 +5,8 @@
 #include <cstdlib>
 #include <map>
 
+#include "monitor/membership.h"
+#include "monitor/state.h"
 #include "process/symbols.h"
 
 // The linker gathers the rows and defines these.
@@ -31,8 +33,13 @@ Coverage coverage_of(std::string_view area) {
 
 bool can_watch_gloo() {
   const auto is_whole = [](std::string_view area) { return coverage_of(area).missing.empty(); };
-  static const bool can =
-      is_known_torch() || (is_whole("groups") && is_whole("collectives") && is_whole("waits"));
+  static const bool can = [&] {
+    const bool has_all = is_whole("groups") && is_whole("collectives") && is_whole("waits");
+    // A build from between two releases has the number of one, and may not have its functions.
+    if (!has_all && is_known_torch() && is_awake() && speaks_for_job())
+      warn("this build of PyTorch lacks a function of Gloo's, so Gloo is not watched; see `guard doctor`");
+    return has_all;
+  }();
   return can;
 }
 

@@ -51,8 +51,8 @@ struct Coverage {
 
 Coverage coverage_of(std::string_view area);
 
-// Whether Gloo's groups may be watched. In an unknown PyTorch that takes every hook on them: with one
-// missing, a call could seem to be another, or never to end.
+// Whether Gloo's groups may be watched. That takes every hook on them: with one missing,
+// a call could seem to be another, or never to end.
 bool can_watch_gloo();
 
 // A PyTorch without CUDA has none of the functions of these areas.
