@@ -32,6 +32,10 @@ struct FailedStep {
   std::string state_name() const { return names.state.empty() ? "state" : names.state; }
   // The parameter itself may have been gathered too.
   const TensorInfo& shard() const { return state.present != 0 ? state : parameter; }
+  bool is_unsharded(const TensorInfo& tensor) const {
+    return shard().numel > 0 && tensor.numel % shard().numel == 0 &&
+           tensor.numel / shard().numel == facts.shards;
+  }
 };
 
 StepNames read_names(const Process& process, StackId id) {
@@ -47,7 +51,7 @@ StepNames read_names(const Process& process, StackId id) {
 StepCause find_cause(const FailedStep& step) {
   const bool was_not_scattered =
       step.facts.scatter == Scatter::kNotInLastPass || step.facts.scatter == Scatter::kNotSinceLastStep;
-  if (was_not_scattered && (step.gradient.numel > step.shard().numel || step.differs(step.gradient)))
+  if (was_not_scattered && (step.is_unsharded(step.gradient) || step.differs(step.gradient)))
     return StepCause::kNoSync;
   if (step.differs(step.gradient)) return StepCause::kUnknown;
   return step.differs_in_shape(step.state) ? StepCause::kWrongState : StepCause::kCast;
@@ -89,8 +93,7 @@ Lines tensor_lines(const FailedStep& step, bool names_it) {
 
 Lines no_sync_lines(const FailedStep& step) {
   Lines lines = {{}};
-  const int64_t shard = step.shard().numel;
-  if (shard > 0 && step.gradient.numel % shard == 0 && step.gradient.numel / shard == step.facts.shards) {
+  if (step.is_unsharded(step.gradient)) {
     lines.push_back(
         {fmt::format("  The gradient is exactly {} times this rank's shard, and the model is sharded "
                      "over {}.",

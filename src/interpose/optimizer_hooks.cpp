@@ -19,6 +19,7 @@ struct StateList {
   TensorList tensors;  // empty if the optimizer's options leave it out
 };
 
+// State that is too large does no harm, as when a parameter has been cut short.
 std::optional<OddParameter> find_misfit(TensorList parameters, TensorList gradients,
                                         std::span<const StateList> states) {
   for (size_t index = 0; index < std::min(parameters.size(), gradients.size()); ++index) {
@@ -27,7 +28,7 @@ std::optional<OddParameter> find_misfit(TensorList parameters, TensorList gradie
     for (const StateList& list : states) {
       const TensorInfo state = index < list.tensors.size() ? describe(list.tensors[index]) : TensorInfo{};
       const auto misfits = [&](const TensorInfo& other) {
-        return parameter.present != 0 && other.present != 0 && other.numel != parameter.numel;
+        return parameter.present != 0 && other.present != 0 && other.numel < parameter.numel;
       };
       if (misfits(state) || misfits(gradient))
         return OddParameter{"",   {.state = list.name}, static_cast<int64_t>(index), parameter, gradient,

@@ -78,7 +78,7 @@ void announce_latest_fault() {
 void record_fault_behind(const UncaughtException& exception) {
   record_compiled_fault(exception.text, exception.stack);
   if (!exception.odd_parameter) return;
-  const bool was_refused = exception.text.find("libguard: error[") != std::string::npos;
+  const bool was_refused = exception.text.find("libguard: error[tensor-mismatch]") != std::string::npos;
   record_step_fault(*exception.odd_parameter, exception.stack,
                     was_refused ? FoundBy::kGuard : FoundBy::kException);
 }

@@ -6,8 +6,8 @@
 namespace guard {
 namespace {
 
-// It reads shapes and dtypes only, so it never waits for a GPU. Factored and quantized optimizers keep state
-// of other shapes on purpose, under other names.
+// It reads shapes and dtypes only, so it never waits for a GPU. Other libraries' optimizers may keep state of
+// other shapes on purpose, so only their gradients are judged. A frame from elsewhere is the step's closure.
 constexpr const char* kOptimizerProbe = R"python(
 import gc, sys, traceback
 
@@ -39,8 +39,14 @@ def outline(tensor):
 
 
 def probe(last):
-    selves = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(last) if frame.f_code.co_name == "step"]
-    optimizer = [each for each in selves if issubclass(type(each), torch.optim.Optimizer)][-1]
+    frames = [frame for frame, _ in traceback.walk_tb(last)]
+    steps = [at for at, frame in enumerate(frames) if frame.f_code.co_name == "step"]
+    at = [at for at in steps if issubclass(type(frames[at].f_locals.get("self")), torch.optim.Optimizer)][-1]
+    optimizer = frames[at].f_locals["self"]
+    modules = [frame.f_globals.get("__name__", "") for frame in frames[at:]]
+    if {name.partition(".")[0] for name in modules} - {"torch", modules[0].partition(".")[0]}:
+        return None
+    known = MOMENTS if modules[0].startswith("torch.optim.") else ()
     parameters = [each for group in optimizer.param_groups for each in group["params"]]
     for trait in ("shape", "dtype"):
         for index, parameter in enumerate(parameters):
@@ -48,7 +54,7 @@ def probe(last):
                 return getattr(tensor, trait) != getattr(parameter, trait)
 
             kept = optimizer.state.get(parameter, {})
-            moments = [(name, kept[name]) for name in MOMENTS if torch.is_tensor(kept.get(name))]
+            moments = [(name, kept[name]) for name in known if torch.is_tensor(kept.get(name))]
             odd = [moment for moment in moments if differs(moment[1])]
             if parameter.grad is None or not (odd or differs(parameter.grad)):
                 continue

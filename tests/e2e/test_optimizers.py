@@ -44,11 +44,12 @@ def test_a_gradient_that_no_longer_fits_is_not_put_down_to_the_state(job):
 
 def test_report_mode_tells_before_the_fused_kernel_runs(job):
     job.forked(PROGRAM, "reordered", "AdamW", "fused", GUARD_MODE="report").wait_for("more: guard report")
-    assert "is float32[3, 16], but its exp_avg is float32[16, 8]" in job.prose and "was stopped" not in job.prose
+    assert "is float32[16, 8], but its exp_avg is float32[3, 16]" in job.prose and "was stopped" not in job.prose
 
 
-def test_legal_mixed_precision_is_not_blamed_for_another_error(job):
-    job.forked(PROGRAM, "fails_in_closure", "SGD", "single").wait()
+@pytest.mark.parametrize("name", ["fails_in_closure", "fails_with_low_rank_state"])
+def test_legal_state_is_not_blamed_for_another_error(job, name):
+    job.forked(PROGRAM, name, "SGD", "single").wait()
     assert job.statuses == [1] and "shapes cannot be multiplied" in job.stderr and "libguard" not in job.stderr
 
 

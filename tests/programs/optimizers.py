@@ -73,11 +73,32 @@ def mixed_precision(kind="SGD", form="single"):
 
 def fails_in_closure(kind, form):
     model, optimizer = mixed_precision(kind, form)
-    optimizer.step(lambda: model["head"](torch.ones(2, 5, dtype=torch.bfloat16)))
+    optimizer.step(lambda: torch.ones(2, 5) @ torch.ones(2, 5))
+
+
+class LowRank(torch.optim.Optimizer):
+    def step(self):
+        self.state[self.param_groups[0]["params"][0]]["exp_avg"] = torch.zeros(2, 8)
+        torch.ones(2, 5) @ torch.ones(2, 5)
+
+
+def fails_with_low_rank_state(kind, form):
+    model = make_model()
+    train(model, LowRank(model.parameters(), {}))
+
+
+def cut_short():
+    model = make_model()
+    optimizer = resumed(model, "AdamW", "fused")
+    for parameter in model["head"].parameters():
+        parameter.data = parameter.data[:2].clone()
+    model["head"].weight.grad, model["head"].bias.grad = torch.ones(2, 16), torch.ones(2)
+    optimizer.step()
 
 
 def twins():
     mixed_precision()
+    cut_short()
     for function, kind, form in itertools.product((reordered, cast), OPTIONS, FORMS):
         print("RESULT", kind, form, function(kind, form, faulty=False)["head"].weight.tolist())
 

@@ -7,6 +7,7 @@
 #include "journal/shared.h"
 #include "journal/system.h"
 
+#include "journal/step_fault.h"
 #include "made_job.h"
 #include "report/json.h"
 #include "report/text.h"
@@ -143,6 +144,15 @@ TEST(Golden, BadIndex) {
                                   .has_ignore_index = 1,
                                   .window_size = 4},
                                  "cross_entropy"));
+}
+
+TEST(Golden, TensorMismatch) {
+  Fault fault{.subject = tensor({4096}),
+              .unflattened = tensor({4096}),
+              .other = tensor({16384}, kBfloat16),
+              .rule = FaultRule::kOptimizerState};
+  set_facts(fault, {.index = 3, .step = 12, .passes = 2, .shards = 4, .scatter = Scatter::kNotSinceLastStep});
+  expect_golden(job_that_died_of(fault, "AdamW"));
 }
 
 TEST(Golden, BadValue) {
