@@ -77,7 +77,7 @@ file(GLOB package_files CONFIGURE_DEPENDS python/libguard/*.py python/libguard/p
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/python/libguard)
 foreach(file ${package_files} ${PROJECT_BINARY_DIR}/libguard.so)
   get_filename_component(name ${file} NAME)
-  file(CREATE_LINK ${file} ${PROJECT_BINARY_DIR}/python/libguard/${name} SYMBOLIC)
+  file(CREATE_LINK ${file} ${PROJECT_BINARY_DIR}/python/libguard/${name} RESULT ignored SYMBOLIC)
 endforeach()
 
 include(cmake/install.cmake)
