@@ -34,6 +34,8 @@ std::optional<Failure> find_failure(const Process& process) {
   const DeviceError* error = process.device_error ? &*process.device_error : nullptr;
   if (error != nullptr && error->sticky != 0) return failure_of(*error);
   if (!has_failed(process) || (!process.platform && error == nullptr)) return std::nullopt;
+  // An error may come while the refusal is being handled: PyTorch before 2.6 prints the call's tensors.
+  if (!process.calls.empty() && process.calls.back().state == CallState::kRefused) return std::nullopt;
   // PyTorch's watchdog sleeps for a minute between a failed call and its abort.
   const Call* failed = fatal_call(process);
   const bool broke_call = error != nullptr && error->source == ErrorSource::kNccl && failed != nullptr &&

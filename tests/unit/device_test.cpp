@@ -33,6 +33,15 @@ TEST(DeviceError, OneThatCanBeHandledCountsOnlyIfTheProcessDiesOfIt) {
   EXPECT_THAT(after_out_of_memory(nullptr, 60 * kSecond), IsEmpty());
 }
 
+TEST(DeviceError, OneThatComesWhileARefusalIsHandledIsNotASecondCause) {
+  MadeJob job(2);
+  job.issue(0, collective(Op::kAllReduce, tensor({4})));
+  job.end(1, job.issue(1, collective(Op::kAllReduce, tensor({6}))), CallState::kRefused);
+  job.journal(1).device_error = {.serial = 1, .time = job.now(), .code = 2};
+  job.end_process(1, EndKind::kExit, 1);
+  EXPECT_THAT(checks_of(job), ElementsAre("collective-mismatch"));
+}
+
 TEST(Architectures, MachineCodeStaysInItsGenerationAndPtxDoesNot) {
   EXPECT_TRUE(can_run_on("sm_75 sm_80", 86));
   EXPECT_FALSE(can_run_on("sm_75 sm_86", 80));
