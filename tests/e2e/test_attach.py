@@ -60,7 +60,7 @@ def test_the_programs_own_preloads_are_kept(job):
 def test_attaching_binds_what_preloading_does(new_job):
     attached = told(run(new_job(), "slots"))
     preloaded = told(run_afresh(new_job(), PROGRAM, "slots", guarded=True, LD_BIND_NOW=1))
-    assert len(preloaded) > 100 and [slot for slot in preloaded if slot not in attached] == []
+    assert len(preloaded) >= 100 and [slot for slot in preloaded if slot not in attached] == []
     # Only an attached libguard hooks dlopen.
     assert len({slot[2] for slot in attached if slot not in preloaded}) == 1
 

@@ -1,5 +1,6 @@
 import os
 import pty
+import re
 import signal
 import socket
 
@@ -28,6 +29,11 @@ ENDINGS = [
 DESCRIBE_THEMSELVES = {"exception", "with_faulthandler", "interrupt", "dispositions"}
 
 
+def without_native_stack(text):
+    """From Python 3.14, faulthandler prints addresses, which differ from run to run."""
+    return re.sub(r"^  Binary file .*\n", "", text, flags=re.M)
+
+
 @pytest.mark.parametrize(("how", "status", "reported"), ENDINGS, ids=[ending[0] for ending in ENDINGS])
 def test_process_ends_as_without_libguard(new_job, how, status, reported):
     guarded, plain = new_job().python(PROGRAM, how, "fault"), new_job()
@@ -35,7 +41,7 @@ def test_process_ends_as_without_libguard(new_job, how, status, reported):
     assert guarded.wait().statuses == plain.wait().statuses == [status]
     assert guarded.stdout == plain.stdout
     if reported:
-        assert guarded.stderr == guarded.printed + "\n" + plain.stderr
+        assert without_native_stack(guarded.stderr) == guarded.printed + "\n" + without_native_stack(plain.stderr)
         assert line_of(PROGRAM, "caught") in guarded.printed
         assert guarded.finding["evidence"]["value"] == 7
     else:

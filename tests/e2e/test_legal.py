@@ -5,6 +5,7 @@ import signal
 
 import pytest
 from harness import PROGRAMS, free_port, guard, line_of, torchrun
+from torch_versions import TORCH
 
 PROGRAM = "legal.py"
 
@@ -13,7 +14,8 @@ JOBS = {
     "transfers": "tagged_sends any_source_then_named_source rejected_send_retried batched_ring "
     "more_tags_than_are_numbered never_matched_receive",
     "asynchronous": "crossed_async_groups many_pending",
-    "training": "ddp_join ddp_no_sync ddp_sparse_gradients fsdp_uneven_shards",
+    # Before 2.6, fully_shard needs a GPU.
+    "training": "ddp_join ddp_no_sync ddp_sparse_gradients" + " fsdp_uneven_shards" * (TORCH >= (2, 6)),
     "groups": "groups_made_again worlds_made_again",
     "cycles_and_threads": "cycle_opened_by_thread cycle_opened_through_a_queue",
     "cycles_and_senders": "cycle_opened_by_another_sender",

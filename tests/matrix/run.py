@@ -88,7 +88,7 @@ def install(prefix: Path, row: Row, is_whole: bool) -> None:
 
     wanted = (ROOT / "requirements/test.txt").read_text().splitlines()
     if not is_whole:
-        wanted = [line for line in wanted if line.startswith(("pytest", "tomli"))]
+        wanted = ["setuptools", "tqdm", *(line for line in wanted if line.startswith(("pytest", "tomli")))]
     if row.source == "pypi":
         wanted += [f"torch=={row.torch}", "numpy"]
     (prefix / "wanted.txt").write_text("\n".join(wanted))

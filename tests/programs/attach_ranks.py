@@ -46,7 +46,7 @@ def staggered(rank):
 
 
 def training(rank):
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 2).to(DEVICE), init_sync=False)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 2).to(DEVICE))
     for step in range(3):
         if step == rank % 2:
             libguard.attach()

@@ -5,7 +5,8 @@ import torch
 import torch._dynamo  # DDP imports it, and here that is paid for once and not on every rank.
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard, wrap
+from torch.distributed._composable.fsdp import fully_shard  # Its only place before 2.6.
+from torch.distributed.fsdp import FullyShardedDataParallel, wrap
 from torch.nn.parallel import DistributedDataParallel
 
 
