@@ -51,7 +51,7 @@ void move_to_run(const std::string& run) {
     move_to_file(own_journal(), journal_path(run, identity));
   } else if (run != own.run) {
     if (rename(journal_path(own.run, identity).c_str(), journal_path(run, identity).c_str()) != 0) return;
-    rmdir(own.run.c_str());
+    remove_run_if_bare(own.run);
   }
   own.run = run;
   if (!own.parent_run.empty() && own.parent_run != run) note_child_run(own.parent_run, run);

@@ -125,7 +125,10 @@ Value::List judge_cell(const UncaughtException& exception) {
   Value::List reports;
   const std::string run = current_run();
   for (const Finding& finding : load_findings(run)) {
-    if (is_of_this_cell(finding)) reports.push_back(report_value(finding, run));
+    // A peer may have begun to wait before this cell did.
+    const bool is_of_own_job =
+        own_journal().identity.role == Role::kRank && finding.severity == Severity::kError;
+    if (is_of_this_cell(finding) || is_of_own_job) reports.push_back(report_value(finding, run));
   }
   return reports;
 }

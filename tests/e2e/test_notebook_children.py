@@ -137,9 +137,10 @@ def test_a_kernel_that_is_a_rank_of_a_broken_job_lives_on(kernel, program, scena
     address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
     peer = kernel.job.forked(program, 2, scenario, RANK=1, **address).processes[-1]
     kernel.healthy(f"""
-        import os, torch, torch.distributed as dist
+        import os, time, torch, torch.distributed as dist
         os.environ.update({address}, RANK="0")
         dist.init_process_group("gloo")
+        time.sleep(0.3)  # The peer's call comes before the next cell.
     """)
     cell = kernel.run(call)
     (report,) = cell.reports
