@@ -57,12 +57,12 @@ def host_store() -> TCPStore:
     return TCPStore("127.0.0.1", listener.getsockname()[1], is_master=True, master_listen_fd=listener.detach())
 
 
-def simulate(ranks: int, trouble: str, *options: str) -> dict[str, Any]:
+def simulate(ranks: int, trouble: str, *options: str, niceness: int = 19) -> dict[str, Any]:
     store = host_store()
     with tempfile.TemporaryDirectory() as directory:
         # Real nodes do not take the store's cores from it.
-        command = ["nice", "-n", "19", str(BUILD / "many_nodes"), f"--port={store.port}", f"--directory={directory}"]
-        command += [f"--ranks={ranks}", f"--trouble={trouble}", *options]
+        command = ["nice", f"-n{niceness}", str(BUILD / "many_nodes"), f"--port={store.port}"]
+        command += [f"--directory={directory}", f"--ranks={ranks}", f"--trouble={trouble}", *options]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as nodes:
             assert nodes.stdout is not None
             nodes.stdout.readline()

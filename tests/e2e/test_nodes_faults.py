@@ -30,7 +30,8 @@ def without_particulars(report):
 def test_the_report_is_the_same_as_on_one_node(either_cluster, name, check, culprits, marker):
     reports = []
     for layout in ([[0, 1, 2]], [[0, 2], [1]]):
-        job = either_cluster(*layout).play(name).wait()
+        # After a shorter wait, the first peer to fail may report before the other has failed.
+        job = either_cluster(*layout).play(name, PAUSE=4).wait()
         assert 0 not in job.statuses
         printed = job.assert_verdict(check, culprits, line_of(PROGRAM, marker), absent=[1] * (check == "rank-lost"))
         reports.append(without_particulars(printed))

@@ -8,7 +8,8 @@ import pytest
 from harness import BUILD, PATIENCE, ROOT, limit_resources
 
 NODES = 130
-SIMULATE = "import json, sys, scale; print(json.dumps(scale.simulate(int(sys.argv[1]), *sys.argv[2:])))"
+# At the benchmark's low priority, other tests would starve the nodes.
+SIMULATE = "import json, sys, scale; print(json.dumps(scale.simulate(int(sys.argv[1]), *sys.argv[2:], niceness=0)))"
 
 pytestmark = pytest.mark.skipif(not (BUILD / "many_nodes").exists(), reason="needs a build with GUARD_BUILD_TESTS")
 

@@ -77,7 +77,7 @@ def two_deadlock_when_told(rank):
 def lose_culprit(rank, end):
     works(rank)
     if rank == CULPRIT:
-        time.sleep(1)
+        time.sleep(float(os.environ.get("PAUSE", 1)))
         end()
     x = ones(3)
     dist.all_reduce(x)  # the others go on
