@@ -29,9 +29,9 @@ ENDINGS = [
 DESCRIBE_THEMSELVES = {"exception", "with_faulthandler", "interrupt", "dispositions"}
 
 
-def without_native_stack(text):
+def without_addresses(text):
     """From Python 3.14, faulthandler prints addresses, which differ from run to run."""
-    return re.sub(r"^  Binary file .*\n", "", text, flags=re.M)
+    return re.sub(r"\[0x\w+\]", "", text)
 
 
 @pytest.mark.parametrize(("how", "status", "reported"), ENDINGS, ids=[ending[0] for ending in ENDINGS])
@@ -39,9 +39,9 @@ def test_process_ends_as_without_libguard(new_job, how, status, reported):
     guarded, plain = new_job().python(PROGRAM, how, "fault"), new_job()
     (plain.python if how in DESCRIBE_THEMSELVES else plain.forked)(PROGRAM, how, "fault", guarded=False)
     assert guarded.wait().statuses == plain.wait().statuses == [status]
-    assert guarded.stdout == plain.stdout
+    assert without_addresses(guarded.stdout) == without_addresses(plain.stdout)
     if reported:
-        assert without_native_stack(guarded.stderr) == guarded.printed + "\n" + without_native_stack(plain.stderr)
+        assert guarded.stderr == guarded.printed + "\n" + plain.stderr
         assert line_of(PROGRAM, "caught") in guarded.printed
         assert guarded.finding["evidence"]["value"] == 7
     else:
