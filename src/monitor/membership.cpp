@@ -133,11 +133,11 @@ Launcher read_launcher() {
           .keeps_store = environment_value("TORCHELASTIC_USE_AGENT_STORE") == "True"};
 }
 
-bool join_from_environment() {
+void join_from_environment() {
   const int rank = number_variable("RANK");
   const int world_size = number_variable("WORLD_SIZE");
   const int port = number_variable("MASTER_PORT");
-  if (rank < 0 || rank >= world_size || world_size < 2 || port < 0) return false;
+  if (rank < 0 || rank >= world_size || world_size < 2 || port < 0) return;
   const uint64_t rendezvous = rendezvous_of(tcp_address(environment_value("MASTER_ADDR"), port));
   const std::lock_guard lock(state().mutex);
   // A rank's children inherit its variables.
@@ -145,10 +145,9 @@ bool join_from_environment() {
   if (ancestor && (ancestor->identity.role == Role::kHelper ||
                    (differ_only_in_lateness(ancestor->identity.rendezvous, rendezvous) &&
                     ancestor->identity.rank == rank))) {
-    return false;
+    return;
   }
   become_rank(rendezvous, rank, world_size);
-  return true;
 }
 
 void join_world(std::optional<uint64_t> address, int rank, int world_size) {

@@ -21,8 +21,8 @@ struct Launcher {
 
 Launcher read_launcher();
 
-// As the launcher's variables tell it. Returns whether this is one rank of several.
-bool join_from_environment();
+// Makes this process a rank, if the launcher's variables say that it is one of several.
+void join_from_environment();
 
 // Its groups stay unobserved, but those that are made from now on are compared.
 void join_earlier_world();
