@@ -5,13 +5,17 @@
 #include <algorithm>
 #include <functional>
 
+#include "checks/allocation.h"
 #include "checks/bad_argument.h"
+#include "checks/batch_size.h"
 #include "checks/deadlock.h"
 #include "checks/device_error.h"
+#include "checks/duplicate_data.h"
 #include "checks/endings.h"
 #include "checks/mismatch.h"
 #include "checks/rank_lost.h"
 #include "checks/screen.h"
+#include "checks/seating.h"
 #include "checks/stall.h"
 #include "checks/words.h"
 
@@ -61,17 +65,8 @@ void add_rank_lost(std::vector<Finding>& findings, Finding lost) {
   }
 }
 
-}  // namespace
-
-void sort_findings(std::vector<Finding>& findings) {
-  std::ranges::stable_sort(findings, {}, [](const Finding& finding) {
-    return std::tuple(!is_error(finding), finding.cleared_after != 0, finding.order_time());
-  });
-}
-
-std::vector<Finding> run_checks(const Job& job) {
-  const Roster roster(job);
-  const std::vector<Wait> waits = find_waits(roster);
+std::vector<Finding> check_running(const Roster& roster, const std::vector<Wait>& waits) {
+  const Job& job = roster.job();
   std::vector<Finding> findings = check_bad_arguments(job);
   const std::vector<Mismatch> mismatches = find_mismatches(roster);
   for (Finding& finding : explain_mismatches(mismatches)) {
@@ -102,6 +97,41 @@ std::vector<Finding> run_checks(const Job& job) {
     if (!stall) stall = cut_off ? cut_off : check_stall(roster, waits);
     if (stall) findings.push_back(std::move(*stall));
   }
+  return findings;
+}
+
+std::vector<Finding> check_set_up(const Roster& roster, const std::vector<Wait>& waits) {
+  std::vector<Finding> findings;
+  for (const auto check : {check_batch_size, check_seating, check_allocation, check_duplicate_data})
+    std::ranges::move(check(roster, waits), std::back_inserter(findings));
+  return findings;
+}
+
+// An error in the set-up is why the rest went wrong, and the ranks that the rest would have ended still are.
+std::vector<Finding> put_set_up_first(std::vector<Finding> set_up, std::vector<Finding> findings) {
+  if (const auto cause = std::ranges::find_if(set_up, is_error); cause != set_up.end()) {
+    for (const Finding& finding : findings)
+      std::ranges::copy(finding.broken_groups, std::back_inserter(cause->broken_groups));
+    return {*cause};
+  }
+  if (std::ranges::any_of(findings, is_error)) return findings;
+  if (std::ranges::any_of(set_up, &Finding::explains_wait)) return set_up;
+  std::ranges::move(set_up, std::back_inserter(findings));
+  return findings;
+}
+
+}  // namespace
+
+void sort_findings(std::vector<Finding>& findings) {
+  std::ranges::stable_sort(findings, {}, [](const Finding& finding) {
+    return std::tuple(!is_error(finding), finding.cleared_after != 0, finding.order_time());
+  });
+}
+
+std::vector<Finding> run_checks(const Job& job) {
+  const Roster roster(job);
+  const std::vector<Wait> waits = find_waits(roster);
+  std::vector<Finding> findings = put_set_up_first(check_set_up(roster, waits), check_running(roster, waits));
   for (Finding& finding : findings) fit_to_screen(finding, job);
   sort_findings(findings);
   return findings;

@@ -41,6 +41,8 @@ constexpr std::string_view kBadIndex = "bad-index";
 constexpr std::string_view kBadValue = "bad-value";
 constexpr std::string_view kDeviceError = "device-error";
 constexpr std::string_view kTensorMismatch = "tensor-mismatch";
+constexpr std::string_view kLaunchMismatch = "launch-mismatch";
+constexpr std::string_view kDuplicateData = "duplicate-data";
 }  // namespace check
 
 enum class Severity { kWarning, kError };
@@ -109,6 +111,7 @@ struct Finding {
   bool provisional = false;             // ranks that have yet to arrive or to end may change the blame
   std::vector<uint64_t> broken_groups;  // proved unable to go on
   bool is_symptom = false;              // an error that a peer's failure also gives
+  bool explains_wait = false;           // a warning that is given in place of a stall
   Nanos clock_error = 0;                // of `time`
 
   bool may_only_follow() const { return is_symptom || check == check::kRankLost || check == check::kStall; }

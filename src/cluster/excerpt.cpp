@@ -118,6 +118,13 @@ void visit_stack_ids(Process& process, Visit visit) {
   for (Group& group : process.groups) each(group.stack);
   for (Launch& launch : process.launches) each(launch.site);
   for (DeviceOperation& operation : process.operations) each(operation.site);
+  visit_annexes(
+      [&](auto& annex) {
+        if constexpr (requires { annex->visit_stacks(each); }) {
+          if (annex) annex->visit_stacks(each);
+        }
+      },
+      process);
 }
 
 // Returns how many nodes were not marked before.
@@ -181,6 +188,13 @@ const Group* group_of(const Process& process, const Call& call) {
 
 void abridge(Process& process, const Focus& focus, size_t ranks) {
   const size_t most_calls = std::clamp<size_t>(kCallsInAll / ranks, 8, Journal::kCalls);
+  visit_annexes(
+      [&](auto& annex) {
+        if constexpr (requires { annex->abridge(process, ranks); }) {
+          if (annex && !annex->abridge(process, ranks)) annex.reset();
+        }
+      },
+      process);
   abridge_calls(process, focus, most_calls);
   abridge_splits(process);
   // When every rank's GPU fails, each would send all of its launches.

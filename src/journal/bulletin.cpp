@@ -88,6 +88,7 @@ void visit_process(Wire& wire, Process& process, const Process* before) {
   wire.list(process.operations, Journal::kOperations, record);
   wire.list(process.nodes, Journal::kNodes, record);
   visit_code(wire, process, before);
+  if (wire.version() >= 2) visit_annexes([&](auto& annex) { wire.optional(annex, record); }, process);
 }
 
 template <class Wire>
@@ -118,6 +119,13 @@ void move_to_job_clock(Process& process, const Bulletin& bulletin) {
   for (ThreadSlot& slot : process.threads) shift(slot.since);
   for (Group& group : process.groups) shift(group.created, group.connected, group.destroyed);
   for (Call& call : process.calls) shift(call.issued, call.ended, call.seen_pending);
+  visit_annexes(
+      [&](auto& annex) {
+        if constexpr (requires { annex->visit_times(shift); }) {
+          if (annex) annex->visit_times(shift);
+        }
+      },
+      process);
   process.clock_error = bulletin.clock_error;
 }
 

@@ -3,12 +3,15 @@
 
 #include <cstddef>
 
+#include "journal/annexes.h"
 #include "journal/device_events.h"
 
 namespace guard {
 
 constexpr std::array<char, 8> kJournalMagic = {'l', 'i', 'b', 'g', 'u', 'a', 'r', 'd'};
-constexpr uint32_t kFormatVersion = 1;
+constexpr uint32_t kFormatVersion = 2;
+// Format 1 is the same up to the annexes, and ends there.
+constexpr size_t kFormat1Bytes = 1'981'056;
 
 enum class Role : uint32_t {
   kSolo,    // not part of a job of several ranks
@@ -107,9 +110,16 @@ struct Journal {
   std::array<DeviceOperation, kOperations> operations;
   std::array<StackNode, kNodes> nodes;
   std::array<char, kStringBytes> strings;
+  alignas(64) Placement placement;
+  GpuUse gpu_use;
+  BatchConfig batch_config;
+  Caught caught;
+  Seats seats;
+  Model model;
+  alignas(64) Training training;
 };
 
 static_assert(sizeof(Identity) == 400 && offsetof(Journal, ending) == 896);
-static_assert(sizeof(Journal) == 1'981'056);
+static_assert(offsetof(Journal, placement) == kFormat1Bytes);
 
 }  // namespace guard

@@ -15,7 +15,8 @@
 namespace guard {
 namespace {
 
-std::string find_problem(int descriptor) {
+// `size` becomes that of a journal in the file's format.
+std::string find_problem(int descriptor, size_t& size) {
   struct stat status {};
   if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) return "not a regular file";
   Identity identity{};
@@ -23,15 +24,26 @@ std::string find_problem(int descriptor) {
   if (got > 0 && memcmp(&identity, kJournalMagic.data(), std::min<size_t>(got, kJournalMagic.size())) != 0) {
     return "not a libguard journal";
   }
-  if (got == sizeof identity && identity.version != kFormatVersion) {
-    return fmt::format("journal format {}, and this libguard reads format {}", identity.version,
+  if (got == sizeof identity && (identity.version == 0 || identity.version > kFormatVersion)) {
+    return fmt::format("journal format {}, and this libguard reads formats 1 to {}", identity.version,
                        kFormatVersion);
   }
+  size = identity.version == 1 ? kFormat1Bytes : sizeof(Journal);
   // Reading a mapping past the end of its file raises SIGBUS.
-  if (static_cast<size_t>(status.st_size) < sizeof(Journal)) {
-    return fmt::format("truncated: {} of {} bytes", status.st_size, sizeof(Journal));
+  if (static_cast<size_t>(status.st_size) < size) {
+    return fmt::format("truncated: {} of {} bytes", status.st_size, size);
   }
   return "";
+}
+
+// What an older format lacks reads as zeros.
+void* map_whole(int descriptor, size_t size) {
+  if (size == sizeof(Journal)) return mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0);
+  void* memory = mmap(nullptr, sizeof(Journal), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED || mmap(memory, size, PROT_READ, MAP_SHARED | MAP_FIXED, descriptor, 0) == memory)
+    return memory;
+  munmap(memory, sizeof(Journal));
+  return MAP_FAILED;
 }
 
 }  // namespace
@@ -42,10 +54,11 @@ MappedJournal map_journal(const std::string& path, std::string& problem) {
     problem = errno == ELOOP ? "a symbolic link" : strerror(errno);
     return nullptr;
   }
-  problem = find_problem(descriptor);
+  size_t size = 0;
+  problem = find_problem(descriptor, size);
   void* memory = MAP_FAILED;
   if (problem.empty()) {
-    memory = mmap(nullptr, sizeof(Journal), PROT_READ, MAP_SHARED, descriptor, 0);
+    memory = map_whole(descriptor, size);
     if (memory == MAP_FAILED) problem = strerror(errno);
   }
   close(descriptor);

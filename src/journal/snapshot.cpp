@@ -166,6 +166,11 @@ Process take_snapshot(const Journal& journal) {
   process.counters.splits = shared::load(journal.counters.splits);
   process.launches = copy_ring(journal.launches, process.counters.launches);
   process.operations = copy_ring(journal.operations, process.counters.operations);
+  visit_annexes(
+      [](auto& annex, const auto& slot) {
+        if (shared::load(slot.serial) != 0 && !shared::read(slot, annex.emplace())) annex.reset();
+      },
+      process, journal);
   copy_stacks(process, journal);
   repair(process);
   return process;
@@ -187,6 +192,13 @@ void repair(Process& process) {
   by_serial(process.calls);
   by_serial(process.launches);
   by_serial(process.operations);
+  visit_annexes(
+      [](auto& annex) {
+        if constexpr (requires { annex->repair(); }) {
+          if (annex) annex->repair();
+        }
+      },
+      process);
   for (StackId id = 0; id < process.nodes.size(); ++id) {
     if (process.nodes[id].parent >= id) process.nodes[id].parent = 0;
   }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "journal/boxed.h"
 #include "journal/layout.h"
 
 namespace guard {
@@ -46,6 +47,13 @@ struct Process {
   std::vector<StackNode> nodes;  // a parent always comes before its children
   std::shared_ptr<const std::string> strings = std::make_shared<const std::string>();
   Liveness liveness = Liveness::kAlive;
+  Boxed<Placement> placement;
+  Boxed<GpuUse> gpu_use;
+  Boxed<BatchConfig> batch_config;
+  Boxed<Caught> caught;
+  Boxed<Seats> seats;
+  Boxed<Model> model;
+  Boxed<Training> training;
 
   // The rest is set only for a process that is known from a bulletin. Its paths name another node's files,
   // and must not be opened.

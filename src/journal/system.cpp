@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <charconv>
 #include <climits>
 #include <csignal>
 #include <cstdlib>
@@ -154,6 +155,13 @@ std::string environment_value(const std::string& name) {
 bool has_argument(std::string_view word) {
   return read_file("/proc/self/cmdline").value_or("").find(fmt::format("{0}{1}{0}", '\0', word)) !=
          std::string::npos;
+}
+
+int number_variable(const std::string& name) {
+  const std::string text = environment_value(name);
+  int number = -1;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc{} && end == text.data() + text.size() ? number : -1;
 }
 
 std::string host_name() {

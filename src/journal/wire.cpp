@@ -64,9 +64,10 @@ Unpacker::Unpacker(std::string_view bytes, char kind, size_t room) : room_(room)
   uint32_t checksum = 0;
   if (bytes.size() < kHeaderBytes + sizeof checksum || bytes[0] != 'g' || bytes[1] != kind)
     throw std::runtime_error("not written by libguard");
-  if (const auto version = static_cast<uint8_t>(bytes[2]); version != kWireVersion)
+  version_ = static_cast<uint8_t>(bytes[2]);
+  if (version_ == 0 || version_ > kWireVersion)
     throw std::runtime_error(
-        fmt::format("format {}, and this libguard reads format {}", version, kWireVersion));
+        fmt::format("format {}, and this libguard reads formats 1 to {}", version_, kWireVersion));
   bytes.remove_suffix(sizeof checksum);
   memcpy(&checksum, bytes.data() + bytes.size(), sizeof checksum);
   if (checksum != checksum_of(bytes)) refuse_message();

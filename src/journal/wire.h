@@ -16,7 +16,7 @@
 
 namespace guard {
 
-constexpr uint8_t kWireVersion = 1;
+constexpr uint8_t kWireVersion = 2;
 // PyTorch's store closes a connection that sends it more than 8 MiB at once.
 constexpr size_t kLongestMessage = size_t{7} << 20;
 
@@ -35,6 +35,7 @@ class Packer : RecordHistory {
  public:
   explicit Packer(char kind) : bytes_{'g', kind, static_cast<char>(kWireVersion)} {}
 
+  static uint8_t version() { return kWireVersion; }
   template <class... Numbers>
   void numbers(const Numbers&... values) {
     (put(static_cast<uint64_t>(values)), ...);
@@ -50,8 +51,8 @@ class Packer : RecordHistory {
     put(count);
     for (Item& item : std::span(items.data(), count)) visit(item);
   }
-  template <class Item, class Visit>
-  void optional(std::optional<Item>& item, Visit visit) {
+  template <class Optional, class Visit>
+  void optional(Optional& item, Visit visit) {
     put(item.has_value() ? 1 : 0);
     if (item) visit(*item);
   }
@@ -71,6 +72,7 @@ class Unpacker : RecordHistory {
  public:
   Unpacker(std::string_view bytes, char kind, size_t room);
 
+  uint8_t version() const { return version_; }
   template <class... Numbers>
   void numbers(Numbers&... values) {
     ((values = static_cast<Numbers>(take())), ...);
@@ -85,9 +87,9 @@ class Unpacker : RecordHistory {
     items.resize(take_count(most, sizeof(Item)));
     for (Item& item : items) visit(item);
   }
-  template <class Item, class Visit>
-  void optional(std::optional<Item>& item, Visit visit) {
-    if (take() != 0) visit(item.emplace());
+  template <class Optional, class Visit>
+  void optional(Optional& item, Visit visit) {
+    if (take_count(1, sizeof *item) != 0) visit(item.emplace());
   }
 
  private:
@@ -97,6 +99,7 @@ class Unpacker : RecordHistory {
 
   std::string_view rest_;
   size_t room_;
+  uint8_t version_ = 0;
 };
 
 }  // namespace guard

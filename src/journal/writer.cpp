@@ -92,6 +92,7 @@ void erase_job(Journal& journal) {
   journal.groups.fill({});
   journal.index.fill(0);
   journal.calls.fill({});
+  visit_annexes([](auto& annex) { annex = {}; }, journal);
 }
 
 void begin_wait(ThreadSlot& slot, const ThreadSlot& wait) {

@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <climits>
 
 #include "journal/family.h"
@@ -22,13 +21,6 @@ namespace guard {
 namespace {
 
 constinit bool joined_existing_run = false;
-
-int number_variable(const char* name) {
-  const std::string text = environment_value(name);
-  int number = -1;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc{} && end == text.data() + text.size() ? number : -1;
-}
 
 // torchrun may restart a job on the same address.
 uint64_t rendezvous_of(uint64_t address) {
@@ -118,6 +110,7 @@ void describe_process() {
               .stall_after = state().options.stall_after};
   identity.started = ticks_to_nanos(identity.start_ticks);
   own_journal().vitals.may_stop_job = state().options.may_stop_job() ? 1 : 0;
+  shared::publish(own_journal().placement, read_placement());
   shared::set_text(identity.host, host_name());
   std::array<char, PATH_MAX> text{};
   if (getcwd(text.data(), text.size()) != nullptr) shared::set_text(identity.directory, text.data());

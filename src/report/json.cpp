@@ -3,13 +3,14 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
-#include "journal/layout.h"
 #include "report/text.h"
 
 namespace guard {
 namespace {
 
 using Json = nlohmann::ordered_json;
+
+constexpr int kSavedFindingFormat = 1;
 
 Json encode(const Value& value) {
   return std::visit(
@@ -89,7 +90,7 @@ Value finding_value(const Finding& finding) {
 
 std::string serialise(const Finding& finding) {
   Json json = encode(common_fields(finding));
-  json["version"] = kFormatVersion;
+  json["version"] = kSavedFindingFormat;
   json["key"] = finding.key;
   json["time"] = finding.time;
   json["brief"] = finding.brief;
@@ -103,7 +104,7 @@ Finding deserialise(const std::string& text) {
   if (is_nested_too_deep(text)) throw std::runtime_error("not a saved finding");
   try {
     const Json json = Json::parse(text);
-    if (json.at("version") != kFormatVersion)
+    if (json.at("version") != kSavedFindingFormat)
       throw std::runtime_error("a finding in a format that is not known");
     if (!json.at("evidence").is_object()) throw std::runtime_error("not a saved finding");
     Finding finding{

@@ -1,0 +1,9 @@
+#include "checks/duplicate_data.h"
+
+namespace guard {
+
+std::vector<Finding> check_duplicate_data(const Roster& /*roster*/, const std::vector<Wait>& /*waits*/) {
+  return {};
+}
+
+}  // namespace guard

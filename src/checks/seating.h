@@ -1,0 +1,10 @@
+// Ranks that disagree on who is in a group.
+#pragma once
+
+#include "checks/waits.h"
+
+namespace guard {
+
+std::vector<Finding> check_seating(const Roster& roster, const std::vector<Wait>& waits);
+
+}  // namespace guard

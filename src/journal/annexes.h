@@ -1,0 +1,33 @@
+// Records that a process may or may not have. A journal of format 1 has none.
+//
+// Each starts with a `serial` that is zero while it is absent, and is a member of Journal and of Process. It
+// may have these members, which are called on a snapshot:
+//   visit_times(visit), visit_stacks(visit)  pass each Nanos or StackId to `visit` by reference
+//   repair()                                 brings counts within bounds, whatever a damaged file has
+//   supplied abridge(process, ranks)                  false if the other nodes of a job of that size do not
+//   need it
+#pragma once
+
+#include "journal/batch_config.h"
+#include "journal/caught.h"
+#include "journal/gpu_use.h"
+#include "journal/model.h"
+#include "journal/placement.h"
+#include "journal/seats.h"
+#include "journal/training.h"
+
+namespace guard {
+
+// Takes the same annex of each holder together.
+template <class Visit, class... Holders>
+void visit_annexes(Visit visit, Holders&... holders) {
+  visit(holders.placement...);
+  visit(holders.gpu_use...);
+  visit(holders.batch_config...);
+  visit(holders.caught...);
+  visit(holders.seats...);
+  visit(holders.model...);
+  visit(holders.training...);
+}
+
+}  // namespace guard
