@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "checks/needs.h"
+#include "cluster/batch_watch.h"
 #include "journal/hash.h"
 #include "journal/shared.h"
 #include "journal/writer.h"
@@ -62,6 +63,11 @@ Unease::Reading Unease::read(const std::vector<Resident>& residents, Nanos time,
       waits[mix(rank, since)] = {mix(rank, place), age, journal.identity.stall_after};
     });
   }
+
+  std::vector<const Journal*> journals;
+  journals.reserve(residents.size());
+  for (const Resident& resident : residents) journals.push_back(&*resident.journal);
+  if (are_batches_final(journals) && may_repeat_batches(journals)) tell(hash_of("batches"), false);
 
   for (const auto& [name, wait] : waits_) {
     if (waits.contains(name)) continue;

@@ -1,5 +1,6 @@
 // Gloo's collectives. See collective.h for how they are recorded.
 #include "interpose/collective.h"
+#include "monitor/batches.h"
 #include "monitor/state.h"
 
 namespace guard {
@@ -7,9 +8,12 @@ namespace guard {
 namespace {
 
 template <class Function, class... Arguments>
-Returned start_collective(const Collective& collective, Function* real, Arguments&&... arguments) {
+Returned start_collective(const Collective& collective, Function* real, void* self,
+                          Arguments&&... arguments) {
+  if (is_measuring_calls() && !CollectiveScope::is_open())
+    measure_reduction(self, collective.op, collective.tensors);
   const CollectiveScope scope(with_options(collective, arguments...));
-  return real(arguments...);
+  return real(self, arguments...);
 }
 
 template <class Function, class... Arguments>

@@ -4,6 +4,7 @@
 
 #include "journal/dtype.h"
 #include "monitor/admission.h"
+#include "monitor/batches.h"
 #include "monitor/faults.h"
 #include "monitor/state.h"
 #include "process/driver.h"
@@ -20,7 +21,9 @@ constinit thread_local WorkWait* open_work_wait = nullptr;
 TorchNcclScope::TorchNcclScope(const void* backend, const Collective& collective,
                                std::span<const Tensor> parts)
     : backend_(backend), collective_(collective), parts_(parts), outer_(open_nccl_scope) {
-  if (outer_ == nullptr && is_awake() && find_group(backend) != nullptr) open_nccl_scope = this;
+  if (outer_ != nullptr || !is_awake() || find_group(backend) == nullptr) return;
+  if (is_measuring_calls()) measure_reduction(backend, collective.op, collective.tensors);
+  open_nccl_scope = this;
 }
 
 TorchNcclScope::~TorchNcclScope() { open_nccl_scope = outer_; }

@@ -4,6 +4,7 @@
 #include "interpose/hook.h"
 #include "journal/dtype.h"
 #include "monitor/backward.h"
+#include "monitor/batches.h"
 #include "monitor/membership.h"
 #include "monitor/thread_slots.h"
 #include "monitor/works.h"
@@ -44,10 +45,12 @@ GUARD_HOOK("waits", wait_for_gradients, "_ZN4c10d7Reducer17finalize_backwardEv",
 namespace {
 
 template <class Function, class... Arguments>
-Returned run_backward(Function* real, Arguments... arguments) {
+Returned run_backward(bool accumulate, Function* real, Arguments... arguments) {
   std::optional<BackwardScope> pass;
   if (is_on_guard()) {
     record_unless_helper();
+    // A pass that accumulates nothing is autograd.grad, as for a gradient penalty.
+    if (accumulate && is_measuring()) measure_backward();
     pass.emplace();
   }
   return real(arguments...);
@@ -60,16 +63,16 @@ Returned run_backward(Function* real, Arguments... arguments) {
 
 GUARD_HOOK("waits", backward, EXECUTE, Returned, void* self, const void* roots, const void* inputs,
            bool keep_graph, bool create_graph, bool accumulate, const void* outputs) {
-  return run_backward(GUARD_REAL(backward), self, roots, inputs, keep_graph, create_graph, accumulate,
-                      outputs);
+  return run_backward(accumulate, GUARD_REAL(backward), self, roots, inputs, keep_graph, create_graph,
+                      accumulate, outputs);
 }
 
 // From 2.16.
 GUARD_FORM(backward, with_limit, EXECUTE "b", Returned, void* self, const void* roots, const void* inputs,
            bool keep_graph, bool create_graph, bool accumulate, const void* outputs,
            bool limit_accumulation) {
-  return run_backward(GUARD_REAL(backward_with_limit), self, roots, inputs, keep_graph, create_graph,
-                      accumulate, outputs, limit_accumulation);
+  return run_backward(accumulate, GUARD_REAL(backward_with_limit), self, roots, inputs, keep_graph,
+                      create_graph, accumulate, outputs, limit_accumulation);
 }
 
 GUARD_HOOK("waits", autograd_thread,

@@ -1,6 +1,7 @@
 #include "journal/writer.h"
 
 #include "journal/call_index.h"
+#include "journal/dtype.h"
 #include "journal/shared.h"
 
 namespace guard {
@@ -23,6 +24,16 @@ uint64_t take_serial(Journal& journal) {
   return serial;
 }
 
+// Not atomic additions, which are slow: calls of one kind by two threads in the same instant may count as
+// one.
+void count_traffic(Training& training, const Call& call) {
+  if (static_cast<size_t>(call.op) >= training.traffic.size()) return;
+  Traffic& traffic = training.traffic[static_cast<size_t>(call.op)];
+  shared::store(traffic.calls, shared::load(traffic.calls) + 1);
+  shared::store(traffic.bytes, shared::load(traffic.bytes) + bytes_of(call.tensor));
+  shared::store(training.serial, 1);
+}
+
 }  // namespace
 
 void note_issued(Group& group, uint64_t number) {
@@ -35,6 +46,7 @@ void write_call(Journal& journal, Group& group, Call& call) {
   call.lane = group.lane;
   const uint32_t slot = call.serial % Journal::kCalls;
   shared::publish(journal.calls[slot], call);
+  count_traffic(journal.training, call);
   if (is_transfer(call.op)) {
     if (call.backend == Backend::kGloo) shared::add(journal.counters.open_transfers, 1);
   } else if (call.number != kUnnumbered && call.series == 0) {
@@ -81,6 +93,11 @@ Group* write_group(Journal& journal, Group group) {
   group.serial = chosen->serial + 1;
   shared::publish(*chosen, group);
   return chosen;
+}
+
+void write_batches(Journal& journal, const Batches& batches) {
+  shared::copy(journal.training.batches, batches);
+  shared::store(journal.training.serial, 1);
 }
 
 void erase_job(Journal& journal) {

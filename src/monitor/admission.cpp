@@ -7,6 +7,7 @@
 #include "journal/system.h"
 #include "journal/writer.h"
 #include "monitor/backward.h"
+#include "monitor/batches.h"
 #include "monitor/old_threads.h"
 #include "monitor/requests.h"
 #include "monitor/state.h"
@@ -124,6 +125,8 @@ void publish_call(LiveGroup& group, Call& call, std::span<const int64_t> splits)
   call.issued = now();
   if (!splits.empty()) call.splits_end = write_splits(own_journal(), splits);
   write_call(own_journal(), *group.record, call);
+  if (is_measuring_calls()) [[unlikely]]
+    measure_call(call);
 }
 
 std::string judge_call(LiveGroup& group, const Call& call, std::span<const int64_t> splits,

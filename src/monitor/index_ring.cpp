@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "journal/dtype.h"
@@ -17,6 +18,8 @@ namespace guard {
 namespace {
 
 constexpr size_t kRingBytes = size_t{2} << 20;
+constexpr size_t kBytesForSamples = size_t{448} << 10;
+constexpr size_t kPinnedBytes = kRingBytes + kBytesForSamples;
 constexpr size_t kMostForCall = kRingBytes / 2 - 1024;
 constexpr size_t kMostForSecond = size_t{128} << 20;
 constexpr size_t kMostScannedNow = size_t{512} << 20;
@@ -110,9 +113,17 @@ class IndexRing {
     return kept.emplace_back(new (memory_ + start) KeptArgument{.expected = stamps_, .size = size});
   }
 
-  char* stamp_on_device(KeptArgument* slot) const {
-    return on_device_ + (reinterpret_cast<char*>(&slot->stamp) - memory_);
+  // For good. Null once there is no more.
+  char* set_aside(size_t bytes) {
+    if (bytes > kPinnedBytes - next_sample_) return nullptr;
+    return memory_ + std::exchange(next_sample_, next_sample_ + bytes);
   }
+
+  bool is_set_aside(const char* room) const {
+    return std::less_equal<>()(memory_ + kRingBytes, room) && std::less<>()(room, memory_ + next_sample_);
+  }
+
+  char* on_device(void* address) const { return on_device_ + (static_cast<char*>(address) - memory_); }
 
  private:
   // A copy that has landed may still be the culprit's, whose kernel is next in its stream.
@@ -131,6 +142,7 @@ class IndexRing {
   char* memory_;
   char* on_device_;
   size_t next_ = 0;
+  size_t next_sample_ = kRingBytes;
   uint32_t stamps_ = 0;
   Nanos second_began_ = 0;
   size_t used_this_second_ = 0;
@@ -165,11 +177,11 @@ void prepare_index_ring() {
   if (ring_was_tried || !state().options.keep_indices || !driver::context_device() ||
       ring_was_tried.exchange(true))
     return;
-  void* memory = mmap(nullptr, kRingBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* memory = mmap(nullptr, kPinnedBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) return;
   // After a fork, copy-on-write could leave the GPU writing to pages that this process no longer has.
-  madvise(memory, kRingBytes, MADV_DONTFORK);
-  if (char* on_device = driver::pin(memory, kRingBytes))
+  madvise(memory, kPinnedBytes, MADV_DONTFORK);
+  if (char* on_device = driver::pin(memory, kPinnedBytes))
     index_ring = new IndexRing(static_cast<char*>(memory), on_device);
 }
 
@@ -204,7 +216,7 @@ Kept keep_argument(const KernelCall& call, const Argument& argument) {
   // The driver can block when its queue is full, and another thread's may not be.
   lock.unlock();
   const bool queued = fetch(slot + 1, argument, packing->rows, call.stream) == 0 &&
-                      driver::write_stamp(ring->stamp_on_device(slot), slot->expected, call.stream) == 0;
+                      driver::write_stamp(ring->on_device(&slot->stamp), slot->expected, call.stream) == 0;
   return queued ? Kept::kYes : Kept::kUnable;
 }
 
@@ -237,6 +249,21 @@ std::optional<Scan> scan_now(const KernelCall& call, const Argument& argument) {
   data.start = copy.data();
   data.strides = {packing->strides.data(), data.sizes.size()};
   return scan(argument.demand, data);
+}
+
+void queue_sample(Sample& sample, const TensorData& data, size_t most_bytes) {
+  const auto stream = current_stream(data.gpu);
+  if (!stream || !state().options.keep_indices || !driver::is_loaded()) return;
+  const driver::ContextLoan context(data.gpu);
+  if (!context || driver::capture_of(*stream) || is_large_copy_pending(stream_key(*stream))) return;
+  prepare_index_ring();
+  IndexRing* ring = index_ring;
+  if (ring == nullptr) return;
+  if (!ring->is_set_aside(sample.room())) sample.set_room(ring->set_aside(Sample::kStampBytes + most_bytes));
+  if (sample.room() == nullptr) return;
+  const driver::Rows rows = rows_to_sample(data, most_bytes);
+  if (rows.count != 0 && driver::copy_to_host(sample.room() + Sample::kStampBytes, rows, *stream) == 0)
+    driver::write_stamp(ring->on_device(sample.room()), sample.await(data, rows), *stream);
 }
 
 Scan find_kept_fault() {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "journal/device_events.h"
+#include "process/sample.h"
 #include "process/scan.h"
 
 namespace guard {
@@ -26,6 +27,10 @@ void close_kept_arguments(const KernelCall& call);
 
 // Waits for the stream, and reads the argument now. Nothing if it cannot be read.
 std::optional<Scan> scan_now(const KernelCall& call, const Argument& argument);
+
+// Queues a copy of part of a tensor that is on a GPU, into a part of the pinned memory that the ring leaves
+// alone. The sample stays empty if that cannot be done without waiting. One thread at a time may call it.
+void queue_sample(Sample& sample, const TensorData& data, size_t most_bytes);
 
 // The oldest bad argument that reached the GPU, and whose kernel is not known to have ended well.
 Scan find_kept_fault();

@@ -8,6 +8,7 @@
 #include "journal/shared.h"
 #include "journal/writer.h"
 #include "monitor/backward.h"
+#include "monitor/batches.h"
 #include "monitor/census.h"
 #include "monitor/communicators.h"
 #include "monitor/faults.h"
@@ -50,6 +51,7 @@ void forget_job() {
   forget_gpu_use();
   forget_communicators();
   forget_graphs();
+  forget_batches();
 }
 
 void forget_process() {

@@ -4,6 +4,7 @@
 
 #include "checks/places.h"
 #include "journal/shared.h"
+#include "monitor/batches.h"
 #include "monitor/faults.h"
 #include "process/recording.h"
 
@@ -56,6 +57,7 @@ void note_step() {
   if (steps_begun != 0 && passes == passes_at_step) return;
   passes_at_step_before = passes_at_step.exchange(passes);
   ++steps_begun;
+  measure_step();
 }
 
 void forget_steps() {

@@ -6,12 +6,14 @@
 #include <memory>
 
 #include "checks/checks.h"
+#include "cluster/batch_watch.h"
 #include "cluster/stall_watch.h"
 #include "journal/dtype.h"
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "journal/writer.h"
 #include "monitor/announce.h"
+#include "monitor/batches.h"
 #include "monitor/census.h"
 #include "monitor/peers.h"
 #include "monitor/state.h"
@@ -100,7 +102,9 @@ class Watchdog {
 
   void call(Farewell farewell) {
     const Switchboard* switchboard = own_switchboard();
-    if (farewell == Farewell::kClean && !has_open_stall_ && switchboard == nullptr) return;
+    if (farewell == Farewell::kClean && !has_open_stall_ && switchboard == nullptr &&
+        (has_compared_batches_ || !has_seen_batches()))
+      return;
     if (farewell == Farewell::kFailing) failing_ = true;
     const uint64_t request = ++requests_;
     ring_bell(alarm_);
@@ -121,13 +125,25 @@ class Watchdog {
   }
 
   void say_farewell() {
+    collect_samples();
     // An uncaught exception and the exit that follows it are one failure.
     if (failing_.exchange(false) && (heard_at_ == 0 || now() - heard_at_ > 10 * kSecond)) {
       heard_at_ = ask_for_verdict() ? now() : 0;
       if (heard_at_ == 0) announce_pending_findings();
     }
     if (stalls_.is_open()) stalls_.update(observe_job(), nullptr);
-    if (shared::load(own_journal().ending.kind) != EndKind::kNone) sign_off();
+    if (shared::load(own_journal().ending.kind) == EndKind::kNone) return;
+    compare_batches(run_journals());
+    sign_off();
+  }
+
+  // Once, since the checks copy every journal. On several nodes it is for the chair to do.
+  void compare_batches(const std::vector<const Journal*>& journals) {
+    if (has_compared_batches_.exchange(true) || own_switchboard() != nullptr || !may_repeat_batches(journals))
+      return;
+    for (Finding& finding : run_checks(observe_job())) {
+      if (finding.check == check::kDuplicateData) announce(finding);
+    }
   }
 
   void record_vitals(Nanos time) {
@@ -148,6 +164,8 @@ class Watchdog {
     record_vitals(time);
     tend_link();
     const std::vector<const Journal*> journals = run_journals();
+    collect_samples();
+    if (!has_compared_batches_ && are_batches_final(journals)) compare_batches(journals);
     const Switchboard* switchboard = own_switchboard();
     Nanos wanted = switchboard != nullptr ? shared::load(switchboard->inspection_wanted) : 0;
     Nanos analysed = 0;
@@ -212,6 +230,7 @@ class Watchdog {
   std::atomic<bool> is_dismissed_ = false;
   std::atomic<bool> has_gone_ = false;
   std::atomic<bool> has_open_stall_ = false;
+  std::atomic<bool> has_compared_batches_ = false;
   std::optional<MemoryLimit> memory_;
   CpuMeter cpu_;
   StillnessMeter stillness_;

@@ -24,6 +24,7 @@ constinit Import<char> undefined_tensor("_ZN3c1019UndefinedTensorImpl10_singleto
 constinit Import<bool(const Tensor*)> is_view("_ZNK2at10TensorBase7is_viewEv");
 constinit Import<const Tensor*(const Tensor*)> view_base("_ZNK2at10TensorBase5_baseEv");
 constinit Import<bool(const Tensor*)> has_python_dispatch("_ZN2at4impl19tensor_has_dispatchERKNS_6TensorE");
+constinit Import<bool()> is_grad_mode("_ZN3c108GradMode10is_enabledEv");
 constinit Import<void*> plain_table("_ZTVN3c1010TensorImplE");
 constinit Import<void(const char*, const char*, uint32_t, const char*)> check_fail(
     "_ZN3c106detail14torchCheckFailEPKcS2_jS2_");
@@ -128,6 +129,8 @@ int gpu_of(const Tensor& tensor) {
   const bool on_gpu = is_defined(tensor) && query(get_device_type, tensor, -1) == kCudaDevice;
   return on_gpu ? query(get_device_index, tensor, kHost) : kHost;
 }
+
+bool records_gradients() { return is_grad_mode && is_grad_mode(); }
 
 std::optional<void*> current_stream(int device) {
   void* stream = nullptr;

@@ -47,6 +47,9 @@ std::optional<TensorData> data_of(const Tensor& tensor);
 // kHost for any tensor that is not on a GPU.
 int gpu_of(const Tensor& tensor);
 
+// False under no_grad, as in an evaluation.
+bool records_gradients();
+
 // The stream that PyTorch is launching this thread's work on. `device` may be -1 for the current one.
 std::optional<void*> current_stream(int device);
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "checks/batch_layout.h"
 #include "checks/checks.h"
 #include "checks/endings.h"
 #include "checks/launches.h"
@@ -14,6 +15,7 @@
 #include "checks/words.h"
 #include "journal/shared.h"
 #include "report/json.h"
+#include "report/run_summary.h"
 #include "report/saved.h"
 #include "report/status.h"
 #include "report/text.h"
@@ -94,6 +96,7 @@ Value rank_value(const Roster& roster, const Process& process) {
   }
   value.emplace_back("calls", process.counters.calls);
   value.emplace_back("backward_passes", process.counters.backward_passes);
+  if (process.training) value.emplace_back("collectives", traffic_value(*process.training));
   value.emplace_back("last_calls", calls);
   if (!process.platform) return value;
   value.emplace_back("platform", platform_value(*process.platform));
@@ -165,6 +168,7 @@ std::string RunReport::text(bool colour) const {
   Lines lines = {
       {fmt::format("{}: {}, {}", run, findings.empty() ? "no findings" : counted(findings.size(), "finding"),
                    counted(known.observed.size(), "rank") + " observed")}};
+  if (!has_error()) append(lines, summary_lines(job));
   const bool is_small = known.observed.size() + known.unheard.size() <= kMostRanksOneByOne;
   append(lines, is_small ? each_rank_lines(job, known) : status_lines(job));
   return text + render_lines(lines, colour);
@@ -187,6 +191,8 @@ std::string RunReport::json() const {
                                {"run", run},
                                {"ranks", ranks},
                                {"unheard", unheard},
+                               {"batch", layout_value(find_batch_layout(job))},
+                               {"groups", groups_value(roster)},
                                {"findings", found},
                                {"skipped", files}});
 }
