@@ -60,16 +60,16 @@ std::vector<Finding> check_duplicate_data(const Roster& roster, const std::vecto
                   .key = hash_of(check::kDuplicateData),
                   .time = first.identity.started};
   finding.evidence.emplace_back("stack", stack_value(stack));
-  finding.lines = {
-      {"  " + layout_text(layout)},
-      {},
-      {"    " + rank_sets_text(sets), true},
-      {fmt::format("    read the same {} in each of the first {} batches, and computed the same gradients.",
-                   layout.is_of_tokens ? "token ids" : "labels", layout.compared)},
-      {"    Averaging those gives what one rank had alone."}};
+  const char* data = layout.is_of_tokens ? "token ids" : "labels";
+  finding.lines = {{"  " + layout_text(layout)},
+                   {},
+                   {fmt::format("    {} had the same {} in the first {} batches", rank_sets_text(sets), data,
+                                layout.compared),
+                    true},
+                   {"    and computed the same gradients, so averaging them adds nothing"}};
   if (!stack.empty()) {
     finding.lines.emplace_back();
-    append(finding.lines, place_lines(first, stack));
+    append(finding.lines, place_lines(first, stack, "the data is first used at "));
   }
   finding.help = {
       sets.size() > 1
@@ -78,7 +78,7 @@ std::vector<Finding> check_duplicate_data(const Roster& roster, const std::vecto
           : "give each rank its own part of the data: DataLoader(dataset, "
             "sampler=DistributedSampler(dataset)), "
             "or pass the loader through accelerator.prepare.",
-      "An iterable or generated data set must be split, or seeded, by that rank. The job goes on."};
+      "an iterable or generated data set takes no sampler: split it, or seed it, by that rank."};
   return {finding};
 }
 

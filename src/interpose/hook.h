@@ -72,11 +72,12 @@ Function* original_of(Hook& hook) {
   return reinterpret_cast<Function*>(address != nullptr ? address : hook.find_original());
 }
 
-// The body is a template, with one instance for each name. The export is a jump to that instance.
+// The body is a template, with one instance for each name. The export is a jump to that instance. It is
+// aligned in any build, since a pointer to a member function with an odd address stands for a virtual one.
 #define GUARD_NAME(area, label, row, body, symbol)                                                          \
   [[gnu::used, gnu::section("guard_hooks"), gnu::aligned(8)]] constinit Hook row##_row = {area, #label,     \
                                                                                           symbol, nullptr}; \
-  [[gnu::naked, gnu::visibility("default")]] void row##_entry() __asm__(symbol);                            \
+  [[gnu::naked, gnu::aligned(16), gnu::visibility("default")]] void row##_entry() __asm__(symbol);          \
   void row##_entry() { __asm__("jmp %P0" : : "X"(&body##_hook<row##_row>)); }
 
 #define GUARD_BODY(label, name, symbol, Result, ...)  \

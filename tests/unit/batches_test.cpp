@@ -1,0 +1,274 @@
+// From tensors on each rank, through the real meter and journal, to the summary and the warning.
+#include <gmock/gmock.h>
+
+#include <numeric>
+#include <random>
+
+#include "big_job.h"
+#include "checks/batch_layout.h"
+#include "cluster/batch_watch.h"
+#include "golden.h"
+#include "journal/writer.h"
+#include "made_job.h"
+#include "process/batch_meter.h"
+#include "report/run_summary.h"
+#include "report/text.h"
+
+namespace guard::testing {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+template <class Element>
+struct Dense {
+  Dense(std::vector<int64_t> shape, uint32_t seed) : sizes(std::move(shape)), strides(sizes.size()) {
+    int64_t count = 1;
+    for (size_t dim = sizes.size(); dim-- > 0; count *= sizes[dim]) strides[dim] = count;
+    std::minstd_rand random(seed + 1);
+    for (int64_t i = 0; i < count; ++i)
+      values.push_back(static_cast<Element>(random() % 100) - (std::is_integral_v<Element> ? 0 : 50));
+  }
+
+  TensorData data() const {
+    return {values.data(), std::is_integral_v<Element> ? kInt64 : kFloat32, std::ssize(values), sizes,
+            strides};
+  }
+
+  std::vector<int64_t> sizes;
+  std::vector<int64_t> strides;
+  std::vector<Element> values;
+};
+
+using Ids = Dense<int64_t>;
+using Reals = Dense<float>;
+
+void look_up(BatchMeter& meter, const Ids& ids, StackId site = 1) {
+  meter.lookup(site, ids.data(), tensor({100, 8}));
+}
+void score(BatchMeter& meter, const Ids& labels, uint32_t seed = 0) {
+  meter.loss(9, labels.data(), Reals({4, 5}, seed).data());
+}
+
+// `forward` gets the meter and the number of the micro-batch.
+template <class Forward>
+Batches measured(Forward forward, int accumulate = 1) {
+  BatchMeter meter;
+  for (int batch = 1; !meter.has_enough(); ++batch) {
+    forward(meter, batch);
+    meter.backward();
+    if (batch % accumulate == 0) meter.step();
+  }
+  return *meter.take_news();
+}
+
+struct Seeds {
+  uint32_t data = 0;
+  uint32_t results = 0;
+  uint32_t gradients = 0;
+  float rounding = 0;
+  bool has_loss = true;
+};
+
+void train_replica(MadeJob& job, int rank, const Seeds& seeds, uint64_t group = MadeJob::kWorld) {
+  const StackId site = job.stack(rank, at_line(14), "batch");
+  BatchMeter meter;
+  for (uint32_t batch = 0; !meter.has_enough(); batch += 100) {
+    look_up(meter, Ids({3, 6}, batch + seeds.data), site);
+    if (seeds.has_loss) score(meter, Ids({18}, batch + seeds.data + 50), batch + seeds.results);
+    meter.backward();
+    Reals gradients({2000}, batch + seeds.gradients);
+    for (size_t i = 0; i < gradients.values.size(); i += 3) gradients.values[i] *= 1 + seeds.rounding;
+    meter.reduction(group, gradients.data(), true);
+    meter.step();
+  }
+  write_batches(job.journal(rank), *meter.take_news());
+}
+
+MadeJob pair_with(const Seeds& second) {
+  MadeJob job(2);
+  train_replica(job, 0, {.has_loss = second.has_loss});
+  train_replica(job, 1, second);
+  return job;
+}
+
+std::string summary_of(const Job& job) { return render_lines(summary_lines(job), false); }
+
+TEST(Golden, DuplicateData) {
+  MadeJob job(4);
+  for (int rank = 0; rank < 4; ++rank) train_replica(job, rank, {});
+  expect_golden(job);
+}
+
+TEST(DuplicateData, NeedsEqualDataResultsAndGradients) {
+  EXPECT_THAT(checks_of(pair_with({})), ElementsAre("duplicate-data"));
+  for (const Seeds& seeds : {Seeds{.data = 1}, Seeds{.results = 1}, Seeds{.gradients = 1}})
+    EXPECT_THAT(checks_of(pair_with(seeds)), IsEmpty());
+}
+
+TEST(DuplicateData, AllowsForRoundingOnlyIfTheLossHadTheSameInput) {
+  EXPECT_THAT(checks_of(pair_with({.rounding = 0.008F})), ElementsAre("duplicate-data"));
+  EXPECT_THAT(checks_of(pair_with({.rounding = 0.008F, .has_loss = false})), IsEmpty());
+  EXPECT_THAT(checks_of(pair_with({.has_loss = false})), ElementsAre("duplicate-data"));
+}
+
+TEST(DuplicateData, SparesTensorParallelRanksThatAverageTheirReplicatedParameters) {
+  MadeJob job = pair_with({});
+  const uint64_t other = job.add_group({0, 1});
+  for (const int rank : {0, 1})
+    job.journal(rank).training.batches.groups[1] = {
+        .group = other, .peer = kNoPeer, .exchanges_activations = 1};
+  EXPECT_THAT(checks_of(job), IsEmpty());
+}
+
+TEST(DuplicateData, SaysNothingOfAGroupWithARankThatWasNotObserved) {
+  MadeJob job(3);
+  for (const int rank : {0, 1}) train_replica(job, rank, {});
+  EXPECT_THAT(checks_of(job), IsEmpty());
+  EXPECT_THAT(summary_of(job.snapshot()), HasSubstr("the data of rank 2 was not observed"));
+}
+
+TEST(BatchLayout, RanksThatNeverCombineGradientsHaveNoCommonStep) {
+  MadeJob job(4);
+  const std::array groups = {job.add_group({0, 1}), job.add_group({2, 3})};
+  for (uint32_t rank = 0; rank < 4; ++rank) train_replica(job, rank, {rank, rank, rank}, groups[rank / 2]);
+  const BatchLayout layout = find_batch_layout(job.snapshot());
+  EXPECT_EQ(layout.sharing.size(), 4U);
+  EXPECT_EQ(layout.samples_per_step, 0U);
+}
+
+TEST(BatchWatch, ANodeAsksOnlyIfItsRanksMayRepeatBatches) {
+  MadeJob same = pair_with({});
+  MadeJob distinct = pair_with({1, 1, 1});
+  EXPECT_TRUE(may_repeat_batches({&same.journal(0), &same.journal(1)}));
+  EXPECT_FALSE(may_repeat_batches({&distinct.journal(0), &distinct.journal(1)}));
+  EXPECT_TRUE(may_repeat_batches({&distinct.journal(0)}));
+}
+
+TEST(BatchMeter, CountsRowsOfIdsAndNotPositionsOrTypes) {
+  const Batches batches = measured(
+      [](BatchMeter& meter, int batch) {
+        Ids regular({1, 6}, 0);
+        std::iota(regular.values.begin(), regular.values.end(), 0);
+        look_up(meter, regular, 1);
+        regular.values.assign(6, 0);
+        look_up(meter, regular, 2);
+        look_up(meter, Ids({3, 6}, batch), 3);
+        look_up(meter, Ids({3, 9}, batch), 4);  // a decoder's
+      },
+      4);
+  EXPECT_EQ(batches.samples, 3U);
+  EXPECT_EQ(batches.micro_steps, 4U);
+}
+
+TEST(BatchMeter, GivesNoCountOfRowsThatAreNotSamples) {
+  const auto samples_with = [](std::vector<int64_t> ids, std::vector<int64_t> labels) {
+    return measured([&](BatchMeter& meter, int batch) {
+             look_up(meter, Ids(ids, batch));
+             score(meter, Ids(labels, batch + 50));
+           })
+        .samples;
+  };
+  EXPECT_EQ(samples_with({8, 5}, {8}), 8U);
+  EXPECT_EQ(samples_with({8, 5}, {5}), 0U) << "time first";
+  EXPECT_EQ(samples_with({8, 5}, {2}), 0U) << "four choices a question";
+  EXPECT_EQ(samples_with({40}, {40}), 0U) << "flattened";
+  const auto predicts_downwards = [](BatchMeter& meter, int batch) {
+    const Ids ids({8, 5}, batch);
+    Ids labels({40}, batch);
+    std::ranges::rotate(labels.values, labels.values.begin() + 5);
+    look_up(meter, ids);
+    score(meter, labels);
+  };
+  EXPECT_EQ(measured(predicts_downwards).samples, 0U);
+}
+
+TEST(BatchMeter, CountsLabelsOnlyIfTheInputHasAsManyRows) {
+  const auto samples_with = [](int64_t rows) {
+    return measured([&](BatchMeter& meter, int batch) {
+             meter.layer(rows);
+             score(meter, Ids({12}, batch));
+           })
+        .samples;
+  };
+  EXPECT_EQ(samples_with(12), 12U);
+  EXPECT_EQ(samples_with(2), 0U);
+}
+
+TEST(BatchMeter, DoesNotTakeSkippedStepsOrRepeatedPassesForAccumulation) {
+  BatchMeter scaled;
+  for (int batch = 1; !scaled.has_enough(); ++batch) {
+    look_up(scaled, Ids({3, 6}, batch));
+    scaled.backward();
+    if (batch > 20 && batch % 2 == 0) scaled.step();
+  }
+  EXPECT_EQ(scaled.take_news()->micro_steps, 2U);
+  const Batches twice = measured(
+      [](BatchMeter& meter, int batch) {
+        look_up(meter, Ids({3, 6}, (batch + 1) / 2));
+      },
+      2);
+  EXPECT_EQ(twice.micro_steps, 0U);
+  EXPECT_EQ(twice.passes, 2U);
+}
+
+TEST(BatchMeter, StopsInAJobThatNeverSteps) {
+  EXPECT_EQ(measured([](BatchMeter& /*meter*/, int batch) { ASSERT_LE(batch, 512); }, INT_MAX).is_final, 1);
+}
+
+TEST(Sample, IsBoundedAndLeavesOutWhatIsBetweenTheRows) {
+  Ids wide({64, 4096}, 0);
+  const driver::Rows rows = rows_to_sample(wide.data(), 8192);
+  EXPECT_EQ(rows.width * rows.count, 8192U);
+  EXPECT_GT(rows.pitch * rows.count, wide.values.size() * 8 * 9 / 10);
+
+  wide.sizes = {64, 3};
+  const auto hash = [&] {
+    Sample sample;
+    sample.copy_from_host(wide.data(), 8192);
+    return sample.hash();
+  };
+  const uint64_t before = hash();
+  ++wide.values[3];
+  EXPECT_EQ(hash(), before);
+  ++wide.values[63 * 4096 + 2];
+  EXPECT_NE(hash(), before);
+}
+
+TEST(RunSummary, OfThousandsOfRanksIsShort) {
+  BigJob big(2048, Backend::kNccl);
+  for (Process& process : big.job().processes) {
+    const int rank = process.rank();
+    Training& training = process.training.emplace();
+    training.traffic[0] = {100, 4096U * (rank + 1)};
+    training.batches = {.samples = 2, .micro_steps = 4, .has_sequences = 1};
+    for (uint32_t i = 0; i < Batches::kFingerprints; ++i)
+      training.batches.fingerprints[i].tokens = 1 + i + rank / 8 * 8;
+    training.batches.groups[0] = {
+        .group = process.groups.front().key, .peer = kNoPeer, .reduces_gradients = 1};
+  }
+  const std::string text = summary_of(big.job());
+  EXPECT_THAT(text, HasSubstr("2,048 ranks = 256 distinct batches x 8 ranks each; 2 samples a rank, 4 "
+                              "micro-steps an optimizer step: 2,048 samples a step"));
+  EXPECT_THAT(text, HasSubstr("256 groups of 8"));
+  EXPECT_THAT(text, HasSubstr("ranks 0-2047  all_reduce  100 calls  4.0 KiB to 8.0 MiB"));
+  EXPECT_LT(std::ranges::count(text, '\n'), 16) << text;
+}
+
+TEST(RunSummary, SurvivesAnyBytesInTheAnnex) {
+  const Job sound = pair_with({}).snapshot();
+  std::minstd_rand random(1);
+  for (int round = 0; round < 300; ++round) {
+    Job job = sound;
+    for (int damaged = 0; damaged < 1 + round; ++damaged) {
+      auto* bytes = reinterpret_cast<uint8_t*>(&*job.processes[random() % 2].training);
+      bytes[random() % sizeof(Training)] = random();
+    }
+    EXPECT_NO_THROW(run_checks(job));
+    EXPECT_THAT(summary_of(job), HasSubstr("groups:"));
+  }
+}
+
+}  // namespace
+}  // namespace guard::testing
