@@ -168,9 +168,10 @@ std::string RunReport::text(bool colour) const {
   Lines lines = {
       {fmt::format("{}: {}, {}", run, findings.empty() ? "no findings" : counted(findings.size(), "finding"),
                    counted(known.observed.size(), "rank") + " observed")}};
-  if (!has_error()) append(lines, summary_lines(job));
   const bool is_small = known.observed.size() + known.unheard.size() <= kMostRanksOneByOne;
-  append(lines, is_small ? each_rank_lines(job, known) : status_lines(job));
+  if (!is_small) append(lines, status_lines(job));
+  if (!has_error()) append(lines, summary_lines(job));
+  if (is_small) append(lines, each_rank_lines(job, known));
   return text + render_lines(lines, colour);
 }
 

@@ -214,6 +214,14 @@ TEST(Status, FoldsTheGroupsOfALargeJob) {
     group 1 (gloo, ranks 72-79)            all_reduce #1  not entered by rank 77
     the default group (gloo, 16384 ranks)  all_reduce #1
     2047 groups (gloo, 8 ranks each)       all_reduce #1
+
+groups:
+    the default group  gloo  ranks 0-16383
+    2,048 groups of 8  gloo  ranks 0-7; ranks 8-15; ranks 16-23; ranks 24-31; ranks 32-39; and 2,043 more
+
+collectives of each rank:
+    ranks 0-76,78-16383  all_reduce  2 calls  32 B
+    rank 77              all_reduce  1 call   16 B
 )");
 }
 
