@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <span>
 
 #include "journal/shared.h"
 #include "journal/system.h"
@@ -110,6 +109,26 @@ std::vector<Watched> choose_threads(const std::vector<pid_t>& processes) {
   return watched;
 }
 
+// A thread that polls may be caught awake, above all on a busy machine, and that is not where its time goes.
+ThreadSample inspect_thread(const Watched& one, uint8_t cpu_percent, bool unwinds, Nanos deadline) {
+  constexpr uint8_t kIdlePercent = 5;
+  const pid_t tid = one.thread.tid;
+  const bool is_idle = cpu_percent < kIdlePercent;
+  const auto rests = [&] { return blocked_call(one.pid, tid).has_value(); };
+  for (int attempt = 1;; ++attempt) {
+    if (is_idle) wait_until(rests, std::min(deadline - now(), 100 * kMillisecond));
+    ThreadSample sample = sample_thread(one.pid, tid, task_status(one.pid, tid).value_or(TaskStatus{}));
+    sample.is_python = 1;
+    sample.moved = one.moved ? 1 : 0;
+    sample.cpu_percent = cpu_percent;
+    sample.python = record_thread_stack(one.pid, one.thread);
+    const bool was_awake = is_idle && (sample.state == 'R' || !rests());
+    if (was_awake && attempt < 4) continue;
+    if (unwinds) sample.native = record_native_stack(one.pid, tid);
+    if (!is_idle || !unwinds || sample.native != 0 || attempt >= 4) return sample;
+  }
+}
+
 }  // namespace
 
 void CpuMeter::sample(Nanos time) {
@@ -177,18 +196,14 @@ void take_inspection() {
 
   Census census{.doing_io = after.bytes > before.bytes + kBusyBytes,
                 .cpu_percent = percent_of(after.cpu - before.cpu - own_cpu, elapsed)};
+  constexpr uint32_t kMostUnwound = 16;
+  const Nanos deadline = now() + 400 * kMillisecond;
   for (const Watched& one : watched) {
     const auto status = task_status(one.pid, one.thread.tid);
     if (!status) continue;
-    ThreadSample& sample = census.threads[census.count++] = sample_thread(one.pid, one.thread.tid, *status);
-    sample.is_python = 1;
-    sample.moved = one.moved ? 1 : 0;
-    sample.cpu_percent = percent_of(status->cpu - one.cpu, elapsed);
-    sample.python = record_thread_stack(one.pid, one.thread);
-  }
-  constexpr uint32_t kMostUnwound = 16;
-  for (ThreadSample& sample : std::span(census.threads.data(), std::min(census.count, kMostUnwound))) {
-    sample.native = record_native_stack(sample.pid, sample.tid);
+    const uint8_t cpu_percent = percent_of(status->cpu - one.cpu, elapsed);
+    const bool unwinds = census.count < kMostUnwound;
+    census.threads[census.count++] = inspect_thread(one, cpu_percent, unwinds, deadline);
   }
   publish_census(own_journal().inspection, census);
 }
