@@ -8,14 +8,15 @@
 #include "checks/allocation.h"
 #include "checks/bad_argument.h"
 #include "checks/batch_size.h"
+#include "checks/bookings.h"
 #include "checks/deadlock.h"
 #include "checks/device_error.h"
 #include "checks/duplicate_data.h"
 #include "checks/endings.h"
 #include "checks/mismatch.h"
+#include "checks/models.h"
 #include "checks/rank_lost.h"
 #include "checks/screen.h"
-#include "checks/seating.h"
 #include "checks/stall.h"
 #include "checks/words.h"
 
@@ -102,7 +103,8 @@ std::vector<Finding> check_running(const Roster& roster, const std::vector<Wait>
 
 std::vector<Finding> check_set_up(const Roster& roster, const std::vector<Wait>& waits) {
   std::vector<Finding> findings;
-  for (const auto check : {check_batch_size, check_seating, check_allocation, check_duplicate_data})
+  for (const auto check :
+       {check_batch_size, check_bookings, check_models, check_allocation, check_duplicate_data})
     std::ranges::move(check(roster, waits), std::back_inserter(findings));
   return findings;
 }

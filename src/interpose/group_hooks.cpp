@@ -4,6 +4,7 @@
 
 #include "interpose/hook.h"
 #include "journal/hash.h"
+#include "monitor/bookings.h"
 #include "monitor/groups.h"
 #include "monitor/link.h"
 #include "monitor/membership.h"
@@ -11,9 +12,11 @@
 #include "monitor/state.h"
 #include "monitor/thread_slots.h"
 #include "monitor/watchdog.h"
+#include "process/group_members.h"
 #include "process/memory.h"
 #include "process/python_stack.h"
 #include "process/recording.h"
+#include "process/tensor.h"
 #include "process/torch_layout.h"
 
 namespace guard {
@@ -25,10 +28,11 @@ bool begin_rendezvous(const std::string& host, const void* options) {
   const auto workers = field_at<std::optional<size_t>>(options, torch_layout::kStoreOptionsWorkers);
   const Identity& identity = own_journal().identity;
   if (workers.value_or(0) < 2) return false;
-  // With no launcher, only the host of the store knows its rank at this point.
-  if (identity.role != Role::kRank && !field_at<bool>(options, torch_layout::kStoreOptionsIsServer))
-    return false;
+  const bool is_host = field_at<bool>(options, torch_layout::kStoreOptionsIsServer);
   const auto port = field_at<uint16_t>(options, torch_layout::kStoreOptionsPort);
+  book_at_store(host, port, is_host, static_cast<int>(*workers));
+  // With no launcher, only the host of the store knows its rank at this point.
+  if (identity.role != Role::kRank && !is_host) return false;
   join_world(tcp_address(host, port), identity.role == Role::kRank ? identity.rank : 0,
              static_cast<int>(*workers));
   start_watchdog();
@@ -50,9 +54,33 @@ GUARD_HOOK("groups", tcp_store, "_ZN4c10d8TCPStoreC1E" STD_STRING "RKNS_15TCPSto
                    is_short_group_timeout(field_at<int64_t>(options, torch_layout::kStoreOptionsTimeout)));
     });
   }
-  GUARD_REAL(tcp_store)(self, host, options);
+  run_watched(
+      [&] {
+        GUARD_REAL(tcp_store)
+        (self, host, options);
+      },
+      [&] {
+        if (wait) note_booking_failed();
+      });
 }
 GUARD_ALSO(tcp_store, old_string, "_ZN4c10d8TCPStoreC1E" OLD_STRING "RKNS_15TCPStoreOptionsE")
+
+// The one call that torch.distributed makes for each new group with the GIL still held.
+#define PREFIX_STORE "_ZN4c10d11PrefixStoreC1E"
+GUARD_HOOK("set-up", prefix_store,
+           PREFIX_STORE STD_STRING
+           "N3c1013intrusive_ptrINS_5StoreENS7_6detail34intrusive_target_default_null_typeIS9_EEEE",
+           void, void* self, void* prefix, void* store) {
+  if (is_on_guard()) {
+    shielded([] {
+      if (const auto members = read_group_members()) expect_members(*members);
+    });
+  }
+  GUARD_REAL(prefix_store)(self, prefix, store);
+}
+GUARD_ALSO(prefix_store, old_string,
+           PREFIX_STORE OLD_STRING
+           "N3c1013intrusive_ptrINS_5StoreENS1_6detail34intrusive_target_default_null_typeIS3_EEEE")
 
 GUARD_HOOK("groups", make_group,
            "_ZN4c10d16ProcessGroupGlooC1ERKN3c1013intrusive_ptrINS_5StoreENS1_6detail34intrusive_target_"
@@ -60,6 +88,7 @@ GUARD_HOOK("groups", make_group,
            "EEEEiiNS2_INS0_7OptionsENS5_ISA_EEEE",
            void, void* self, void* const* store, int rank, int size, void* const* options) {
   LiveGroup* group = nullptr;
+  std::string refusal;
   std::optional<WaitScope> wait;
   if (is_on_guard() && *options != nullptr) {
     shielded([&] {
@@ -68,10 +97,21 @@ GUARD_HOOK("groups", make_group,
       const int64_t timeout_ms =
           is_known_torch() ? field_at<int64_t>(*options, torch_layout::kBackendOptionsTimeout) : -1;
       group = begin_group(self, Backend::kGloo, *path, rank, size, timeout_ms);
-      if (group != nullptr) wait.emplace(WaitKind::kGroup, group->record->key, group->short_timeout);
+      if (group == nullptr) return;
+      refusal = judge_booking(group->record->key);
+      wait.emplace(WaitKind::kGroup, group->record->key, group->short_timeout);
     });
   }
-  run_watched([&] { GUARD_REAL(make_group)(self, store, rank, size, options); }, [&] { end_group(self); });
+  run_watched(
+      [&] {
+        if (!refusal.empty()) raise_torch_error(refusal.c_str());
+        GUARD_REAL(make_group)(self, store, rank, size, options);
+      },
+      [&] {
+        if (is_awake()) note_booking_failed();
+        end_group(self);
+      });
+  if (is_awake()) note_booking_made();
   if (group != nullptr) shielded([&] { connect_group(*group); });
 }
 

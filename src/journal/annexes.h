@@ -9,11 +9,11 @@
 #pragma once
 
 #include "journal/batch_config.h"
+#include "journal/bookings.h"
 #include "journal/caught.h"
 #include "journal/gpu_use.h"
 #include "journal/model.h"
 #include "journal/placement.h"
-#include "journal/seats.h"
 #include "journal/training.h"
 
 namespace guard {
@@ -25,7 +25,7 @@ void visit_annexes(Visit visit, Holders&... holders) {
   visit(holders.gpu_use...);
   visit(holders.batch_config...);
   visit(holders.caught...);
-  visit(holders.seats...);
+  visit(holders.bookings...);
   visit(holders.model...);
   visit(holders.training...);
 }

@@ -114,7 +114,7 @@ struct Journal {
   GpuUse gpu_use;
   BatchConfig batch_config;
   Caught caught;
-  Seats seats;
+  Bookings bookings;
   Model model;
   alignas(64) Training training;
 };

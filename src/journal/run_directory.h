@@ -43,7 +43,7 @@ struct Ancestor {
 std::optional<Ancestor> find_guarded_ancestor(const std::string& root);
 
 // The run that other ranks of the same job and attempt have already begun.
-std::optional<std::string> find_job_run(const std::string& root, const Identity& self);
+std::optional<std::string> find_job_run(const std::string& root, const Journal& self);
 
 std::string make_run(const std::string& root);
 

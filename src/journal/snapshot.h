@@ -51,7 +51,7 @@ struct Process {
   Boxed<GpuUse> gpu_use;
   Boxed<BatchConfig> batch_config;
   Boxed<Caught> caught;
-  Boxed<Seats> seats;
+  Boxed<Bookings> bookings;
   Boxed<Model> model;
   Boxed<Training> training;
 

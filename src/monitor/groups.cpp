@@ -7,6 +7,7 @@
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "journal/writer.h"
+#include "monitor/bookings.h"
 #include "monitor/link.h"
 #include "monitor/membership.h"
 #include "monitor/peers.h"
@@ -43,8 +44,7 @@ uint64_t make_key(GroupTable& table, const StorePath& store, int size, bool is_d
   // Each node may know the store's host by another name.
   const uint64_t path =
       hash_of(store.port != 0 ? store.port : store.address.value_or(0), store.prefixes, size);
-  const bool counted_name = !store.group_name.empty() && store.group_name.size() < 10;
-  return hash_of(path, table.worlds, counted_name ? 0 : ++table.times_made[path]);
+  return hash_of(path, table.worlds, has_counted_name(store) ? 0 : ++table.times_made[path]);
 }
 
 LiveGroup* add_group(const void* backend, Group record, int64_t timeout_ms) {
@@ -89,18 +89,20 @@ uint64_t TransferCounter::next(Op op, int32_t peer, int32_t tag) {
 
 LiveGroup* begin_group(const void* backend, Backend kind, const StorePath& store, int rank, int size,
                        int64_t timeout_ms) {
-  if (size < 2 || rank < 0 || rank >= size) return nullptr;
+  if (rank < 0 || (size < 2 && rank < size)) return nullptr;
   const std::lock_guard lock(state().mutex);
   const Identity& identity = own_journal().identity;
   const bool is_default = store.group_name == "0" ||
                           (store.group_name.empty() && identity.role != Role::kRank && identity.joined == 0);
+  GroupTable& table = made_once(group_table);
+  book_rank(store, table.worlds + (is_default ? 1 : 0), is_default, rank, size);
+  if (rank >= size) return nullptr;
   if (is_default) join_world(store.address, rank, size);
   if (const EarlierWorld& world = state().earlier_world; identity.joined == 0 && world.size > 1)
     join_world(store.address, world.rank, world.size);
   if (state().run.empty() || (identity.role != Role::kRank && identity.joined == 0)) return nullptr;
   // Under another backend's default group, this is the first sign that the rank has joined.
   shared::store(own_journal().identity.joined, 1);
-  GroupTable& table = made_once(group_table);
   if (is_default) table.world_address = store.address;
   Group record{
       .key = make_key(table, store, size, is_default),
@@ -112,6 +114,8 @@ LiveGroup* begin_group(const void* backend, Backend kind, const StorePath& store
       .is_apart = state().lateness != 0 || (table.worlds != 0 && store.address != table.world_address)};
   shared::set_text(record.name, store.group_name);
   LiveGroup* group = add_group(backend, record, timeout_ms);
+  name_booking(record.key);
+  if (kind == Backend::kNccl) note_booking_made();
   if (is_default || table.worlds == 0 || (state().lateness != 0 && table.used == 1))
     note_store(store.host, store.port, std::max<uint64_t>(table.worlds, 1), store.address.has_value());
   return group;
@@ -159,6 +163,7 @@ void connect_group(LiveGroup& group) {
     }
   }
   note_connected();
+  if (own.backend == Backend::kNccl && own.is_bare == 0) judge_booking(own.key);
 }
 
 // Members on other machines are never found, so the search is given up.
@@ -182,6 +187,7 @@ void leave_group(const LiveGroup& group) {
       shared::store(own_journal().ending.handling, exception);
   });
   if (shared::load(group.record->destroyed) == 0) shared::store(group.record->destroyed, now());
+  leave_booking(group.record->key);
 }
 
 void end_group(const void* backend) {

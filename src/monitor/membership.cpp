@@ -62,7 +62,7 @@ void become_rank(uint64_t rendezvous, int rank, int world_size) {
   identity.world_size = world_size;
   own.placed = true;
   if (own.root.empty()) return;
-  const auto run = find_job_run(own.root, identity);
+  const auto run = find_job_run(own.root, own_journal());
   joined_existing_run = run.has_value();
   move_to_run(run ? *run : make_run(own.root));
 }

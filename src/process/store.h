@@ -24,4 +24,9 @@ std::string_view read_torch_string(const void* string);
 
 uint64_t tcp_address(const std::string& host, int port);
 
+// The group is named by a count of new_group calls, and not by a hash of its members.
+inline bool has_counted_name(const StorePath& store) {
+  return !store.group_name.empty() && store.group_name.size() < 10;
+}
+
 }  // namespace guard

@@ -15,8 +15,6 @@ else:
 
 CASES = ROOT / "tests" / "cases"
 EXPECTED = tomllib.loads((CASES / "expected.toml").read_text())
-CHECKS = {"collective-mismatch", "deadlock", "rank-lost", "stall", "bad-index", "bad-value", "tensor-mismatch"}
-FAULTY = [name for name, case in EXPECTED.items() if set(case["check"]) <= CHECKS]
 HEALTHY = sorted(path.stem for path in (CASES / "healthy").glob("*.py"))
 ON_GPU = {name for name, case in EXPECTED.items() if case.get("cuda")} | {"nccl_uneven_legal"}
 
@@ -32,6 +30,9 @@ ANSWERS = {
     "rank_killed": ["SIGKILL", "after 3 backward passes", "last memory use", "the limit is"],
     "dataloader_stuck": ["waiting for its DataLoader", "dataloader_stuck.py:15", "blocked on a lock"],
     "rank_never_joins": ["ranks 0-1 wait for rank 2 in init_process_group"],
+    "world_size_too_large": ["asks for 4 ranks, and torchrun started 2"],
+    "new_group_own_only": ["new_group of [0, 1]", "new_group of [2, 3]"],
+    "no_distributed_sampler": ["4 ranks = 1 distinct batch", "the global batch is 3, not 12", "DistributedSampler"],
     "label_ge_num_classes": ["the 3rd call", "labels must start at 0"],
     "token_id_ge_vocab": ["resize_token_embeddings"],
     "position_overflow": ["look like positions", "the labels are not the problem", "max_length=32"],
@@ -79,12 +80,14 @@ def marked(names):
     return [pytest.param(name, marks=[pytest.mark.gpu] if name in ON_GPU else []) for name in names]
 
 
-@pytest.mark.parametrize("name", marked(FAULTY))
+@pytest.mark.parametrize("name", marked(EXPECTED))
 def test_faulty_program_gets_its_answer(new_job, name):
     job = new_job(GpuJob if name in ON_GPU else Job)
     case, path = EXPECTED[name], CASES / "faulty" / f"{name}.py"
     if case["check"] == ["stall"]:
         launch(job, path, GUARD_STALL=8).wait_for("more: guard report")
+    elif case["check"] == ["duplicate-data"]:
+        assert launch(job, path).wait().statuses == [0]
     else:
         assert launch(job, path).wait().statuses != [0]
 

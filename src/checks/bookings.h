@@ -5,6 +5,6 @@
 
 namespace guard {
 
-std::vector<Finding> check_seating(const Roster& roster, const std::vector<Wait>& waits);
+std::vector<Finding> check_bookings(const Roster& roster, const std::vector<Wait>& waits);
 
 }  // namespace guard

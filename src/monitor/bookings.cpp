@@ -1,0 +1,179 @@
+#include "monitor/bookings.h"
+
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "checks/bookings.h"
+#include "journal/hash.h"
+#include "journal/shared.h"
+#include "journal/system.h"
+#include "monitor/announce.h"
+#include "monitor/peers.h"
+#include "monitor/state.h"
+#include "process/python_stack.h"
+#include "process/recording.h"
+#include "process/tasks.h"
+#include "report/saved.h"
+#include "report/text.h"
+
+namespace guard {
+namespace {
+
+constinit thread_local Members expected_members{};
+// A booking is known by when it was taken, since its slot may be used again.
+constinit thread_local Nanos own_booking = 0;
+
+// "localhost" and a file's path mean another store on each machine.
+uint64_t store_identity(uint64_t address, uint16_t port) {
+  if (port != 0 && address != tcp_address("localhost", port)) return address;
+  struct stat network {};
+  stat("/proc/self/ns/net", &network);
+  return hash_of(address, machine_id(), network.st_ino, std::string_view(host_name()));
+}
+
+bool may_have_kin() {
+  const std::string inherited = read_file(fmt::format("/proc/{}/environ", getppid())).value_or("");
+  return inherited.find("LOCAL_RANK=") != std::string::npos || !list_descendants(getpid()).empty();
+}
+
+template <class Change>
+void change_bookings(Change change) {
+  const std::lock_guard lock(state().mutex);
+  Bookings bookings = own_journal().bookings;
+  change(bookings.bookings);
+  ++bookings.serial;
+  shared::publish(own_journal().bookings, bookings);
+}
+
+template <class Change>
+void change_own_booking(Change change) {
+  if (own_booking == 0) return;
+  change_bookings([&](auto& bookings) {
+    if (const auto booking = std::ranges::find(bookings, own_booking, &Booking::taken);
+        booking != bookings.end())
+      change(*booking);
+  });
+}
+
+// The default group's is the last to go, since NCCL may connect it long after it was made.
+void add_booking(Booking booking) {
+  own_booking = booking.taken = now();
+  booking.stack = record_own_stack();
+  booking.may_have_kin = booking.is_default != 0 && may_have_kin() ? 1 : 0;
+  change_bookings([&](auto& bookings) {
+    *std::ranges::min_element(bookings, {}, [](const Booking& old) {
+      return std::tuple(old.place != 0 && old.left == 0, old.left == 0 && old.is_default != 0, old.taken);
+    }) = booking;
+  });
+}
+
+uint64_t worlds_made() {
+  return std::ranges::count_if(own_journal().groups,
+                               [](const Group& group) { return group.is_default != 0; });
+}
+
+bool is_contradicted(const Booking& own) {
+  return std::ranges::any_of(run_journals(), [&](const Journal* journal) {
+    Bookings others{};
+    if (journal == &own_journal()) return false;
+    // A peer that is writing may be adding any booking, and so may never look at this one.
+    wait_until([&] { return shared::read(journal->bookings, others) || others.bookings[0].place == 0; },
+               50 * kMillisecond);
+    return std::ranges::any_of(others.bookings, [&](const Booking& other) {
+      return other.place == own.place && other.left == 0 && contradicts(own, other);
+    });
+  });
+}
+
+std::optional<Finding> find_contradiction() {
+  const Job job = observe_job();
+  const Roster roster(job);
+  std::vector<Finding> findings = check_bookings(roster, find_waits(roster));
+  return findings.empty() ? std::nullopt : std::optional(std::move(findings.front()));
+}
+
+}  // namespace
+
+void expect_members(const Members& members) { expected_members = members; }
+
+void book_at_store(const std::string& host, uint16_t port, bool is_host, int size) {
+  add_booking({.place = hash_of(store_identity(tcp_address(host, port), port), worlds_made()),
+               .group = kStoreGroup,
+               .rank = is_host ? 0 : -1,
+               .size = size,
+               .port = port,
+               .is_default = 1});
+}
+
+void book_rank(const StorePath& store, uint64_t worlds, bool is_default, int rank, int size) {
+  bool had_store = false;
+  change_own_booking([&](Booking& booking) {
+    had_store = is_default && booking.group == kStoreGroup && booking.left == 0 && booking.port == store.port;
+    if (!had_store) return;
+    booking.group = 0;
+    booking.rank = rank;
+  });
+  if (had_store) return;
+  own_booking = 0;
+  // Other names are made from the members. A rank that came late may have missed a world.
+  if (!store.address || !has_counted_name(store) || state().lateness != 0) return;
+  add_booking({.place = hash_of(store_identity(*store.address, store.port), store.prefixes, worlds),
+               .members = !is_default && expected_members.count == size ? expected_members : Members{},
+               .rank = rank,
+               .size = size,
+               .port = store.port,
+               .is_default = is_default});
+}
+
+void name_booking(uint64_t group) {
+  change_own_booking([&](Booking& booking) { booking.group = group; });
+}
+
+void note_booking_made() {
+  change_own_booking([](Booking& booking) { booking.made = now(); });
+  own_booking = 0;
+}
+
+void note_booking_failed() {
+  change_own_booking([](Booking& booking) { booking.left = now(); });
+  own_booking = 0;
+}
+
+void leave_booking(uint64_t group) {
+  change_bookings([&](auto& bookings) {
+    for (Booking& booking : bookings) {
+      if (booking.group == group && booking.left == 0) booking.left = now();
+    }
+  });
+}
+
+std::string judge_booking(uint64_t group) {
+  Booking own{};
+  {
+    const std::lock_guard lock(state().mutex);
+    for (const Booking& booking : own_journal().bookings.bookings) {
+      if (booking.group == group && booking.left == 0) own = booking;
+    }
+  }
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (own.place == 0 || own.is_default != 0 || !is_contradicted(own)) return "";
+  // The report is better with every rank's list.
+  constexpr Nanos kForStragglers = 2 * kSecond;
+  const Nanos start = now();
+  std::optional<Finding> finding = find_contradiction();
+  while (finding && finding->provisional && !is_saved(current_run(), *finding) &&
+         now() - start < kForStragglers) {
+    sleep_for(20 * kMillisecond);
+    finding = find_contradiction();
+  }
+  if (!finding) return "";
+  announce(*finding);
+  enforce(*finding);
+  const bool stops = state().options.may_stop_job() && std::ranges::count(finding->broken_groups, group) != 0;
+  return stops ? render(*finding, false, current_run()) : "";
+}
+
+}  // namespace guard

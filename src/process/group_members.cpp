@@ -1,0 +1,33 @@
+#include "process/group_members.h"
+
+#include "journal/hash.h"
+#include "process/python_objects.h"
+#include "process/python_stack.h"
+#include "process/symbols.h"
+
+namespace guard {
+namespace {
+
+constinit Import<int()> has_gil_for_members("PyGILState_Check");
+constinit Import<void*()> running_frame("PyEval_GetFrame");
+constinit Import<void*(void*, const char*)> mapping_item("PyMapping_GetItemString");
+
+}  // namespace
+
+std::optional<Members> read_group_members() {
+  if (!is_called_from("torch/distributed/distributed_c10d.py", "_new_process_group_helper") ||
+      has_gil_for_members() == 0)
+    return std::nullopt;
+  const python::Reference locals = python::attribute(running_frame(), "f_locals");
+  const python::Reference ranks =
+      locals ? python::own(mapping_item(locals.get(), "global_ranks_in_group")) : nullptr;
+  Members members{};
+  for (; const python::Reference rank = python::item(ranks.get(), members.count); ++members.count) {
+    members.last = static_cast<int32_t>(python::number_of(rank.get()));
+    members.hash = mix(members.hash, members.last) | 1;
+    if (members.count < std::ssize(members.first)) members.first[members.count] = members.last;
+  }
+  return members;
+}
+
+}  // namespace guard

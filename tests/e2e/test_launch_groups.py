@@ -1,0 +1,130 @@
+"""launch-mismatch: world sizes, ranks, member lists and models."""
+
+import pytest
+from harness import PROGRAMS, free_port, line_of
+
+WORLDS = "worlds.py"
+GROUPS = "group_set_up.py"
+ON_GPU = {"BACKEND": "nccl"}
+
+
+def under_torchrun(job, ranks, *arguments, **variables):
+    options = ["--standalone", f"--nproc-per-node={ranks}"]
+    return job.forked("launcher.py", *options, PROGRAMS / WORLDS, *arguments, **variables)
+
+
+def assert_explained(job, cause, culprits, *shows, severity="error"):
+    finding = job.finding
+    assert (finding["check"], finding["severity"]) == ("launch-mismatch", severity), job.stderr
+    assert (finding["evidence"]["cause"], finding["culprits"]) == (cause, culprits), job.stderr
+    for text in shows:
+        assert text in job.prose
+
+
+@pytest.mark.gpu
+def test_a_world_too_large_for_torchrun_is_ended_on_nccl(gpu_job):
+    assert under_torchrun(gpu_job, 2, "RANK", 3, **ON_GPU).wait().statuses != [0]
+    shows = ["asks for 3 ranks, and torchrun started 2", "The other never will", line_of(WORLDS, "joins")]
+    assert_explained(gpu_job, "world_too_large", [], *shows)
+
+
+def test_a_larger_world_waits_for_ranks_from_another_launch(job):
+    address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "GUARD_STALL": 3}
+    for rank in range(2):
+        job.forked(WORLDS, "RANK", 3, RANK=rank, WORLD_SIZE=2, **address)
+    job.wait_for("more: guard report").forked(WORLDS, 2, 3, **address).wait()
+    assert job.statuses == [0, 0, 0] and job.stdout.count("COUNTED 3") == 3
+    assert_explained(job, "world_too_large", [], "can only come from another launch", severity="warning")
+
+
+def test_a_world_of_the_launchers_children_is_left_alone(job):
+    job.forked_ranks(2, WORLDS, "2 * RANK + INDEX", "2 * WORLD_SIZE", SPAWN=2).wait().assert_healthy()
+    assert job.stdout.count("COUNTED 4") == 4
+
+
+def test_a_world_too_small(job):
+    job.forked_ranks(3, WORLDS, "RANK", 2).wait_for("more: guard report")
+    shows = ["rank 2 does not fit in the world of 2", "started 3", "only ranks below 2"]
+    assert_explained(job, "rank_out_of_range", [2], *shows)
+
+
+def test_smaller_worlds_on_purpose_are_left_alone(job):
+    address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": 4}
+    for rank in range(4):
+        job.forked(WORLDS, "RANK % 2", 2, f"file://{job.directory}/pair{rank // 2}", RANK=rank, **address)
+    job.wait().assert_healthy()
+    assert job.stdout.count("COUNTED 2") == 4
+
+
+def test_ranks_that_disagree_on_the_size(job):
+    assert 0 not in job.forked_ranks(3, WORLDS, "RANK", "4 if RANK == 1 else 3").wait().statuses
+    assert_explained(job, "sizes_differ", [1], "rank 1 world_size=4", "ranks 0,2 world_size=3")
+
+
+def test_every_child_claims_rank_0(job):
+    job.forked(WORLDS, 0, 2, f"tcp://127.0.0.1:{free_port()}", SPAWN=2).wait()
+    assert_explained(job, "rank_twice", [0], "2 processes claim to be rank 0", "EADDRINUSE", "mp.spawn")
+
+
+def test_the_local_rank_is_taken_for_the_rank(either_cluster):
+    nodes = either_cluster([0, 1], [2, 3])
+    nodes.host_store()
+    assert 0 not in nodes.start(WORLDS, "LOCAL_RANK", 4).wait().statuses
+    nodes.assert_verdict("launch-mismatch", [0], "gave it RANK=2", "their local rank", speaker=None)
+
+
+FAULTS = {
+    "own_group_only": (
+        "members_differ",
+        [],
+        [line_of(GROUPS, "own_group_only"), "new_group of [0, 1]", "new_group of [2, 3]", "use_local_synchronization"],
+    ),
+    "one_list_differs": ("members_differ", [3], ["rank 3 new_group of [0, 1, 3]"]),
+    "more_classes": (
+        "models_differ",
+        [2],
+        ["rank 2 4 parameters parameter 2 is float32[12, 8]", "float32[10, 8]", line_of(GROUPS, "wraps")],
+    ),
+    "first_rank_resized": ("models_differ", [0], ["resize_token_embeddings"]),
+    "frozen_on_one_rank": ("models_differ", [1], ["rank 1 3 parameters", "freeze the same ones"]),
+    "cast_on_one_rank": ("models_differ", [3], ["parameter 0 is float64[8, 4]", "same dtype"]),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_ranks_that_disagree_are_ended(job, name):
+    assert 0 not in job.forked(GROUPS, 4, name).wait().statuses
+    cause, culprits, shows = FAULTS[name]
+    assert_explained(job, cause, culprits, *shows)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["one_list_differs", "more_classes"])
+def test_ranks_that_disagree_are_ended_on_nccl(gpu_job, name):
+    assert 0 not in gpu_job.forked(GROUPS, 4, name, **ON_GPU).wait().statuses
+    cause, culprits, shows = FAULTS[name]
+    assert_explained(gpu_job, cause, culprits, *shows)
+
+
+@pytest.mark.parametrize("name", ["one_list_differs", "more_classes"])
+def test_ranks_that_disagree_across_nodes(cluster, name):
+    nodes = cluster([0, 1, 2], [3]).play(name, program=GROUPS).wait()
+    _, culprits, shows = FAULTS[name]
+    nodes.assert_verdict("launch-mismatch", culprits, *shows, speaker=None)
+
+
+def test_healthy_twins_are_silent(job):
+    twins = [f"{name}:healthy" for name in FAULTS]
+    legal = ["a_model_for_each_pair", "rejected_and_caught", "locally_synchronised"]
+    job.forked(GROUPS, 4, *twins, *legal).wait().assert_healthy()
+    assert job.stdout.count("CAUGHT DDP expects same model") == 4
+
+
+@pytest.mark.gpu
+def test_a_group_that_nccl_never_connects_is_left_alone(gpu_job):
+    gpu_job.forked(GROUPS, 4, "own_group_only:healthy", "unused_own_group", **ON_GPU).wait().assert_healthy()
+
+
+def test_a_caught_rejection_is_not_blamed_for_a_later_failure(job):
+    job.forked(GROUPS, 4, "rejected_and_caught", "fails_of_something_else").wait()
+    assert (job.finding["check"], job.finding["culprits"]) == ("rank-lost", [1])

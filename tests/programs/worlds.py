@@ -1,0 +1,33 @@
+"""Calls init_process_group with a rank and a size that are Python expressions: worlds.py RANK SIZE [ADDRESS]
+
+They may use the launcher's variables as numbers. With SPAWN set, this process starts that many ranks, and each has
+its number as INDEX.
+"""
+
+import os
+import sys
+
+import torch
+import torch.distributed as dist
+import torch.multiprocessing as mp
+
+BACKEND = os.environ.get("BACKEND", "gloo")
+
+
+def run(index):
+    numbers = {name: int(value) for name, value in os.environ.items() if value.isdigit()} | {"INDEX": index}
+    rank, size = (eval(expression, numbers) for expression in sys.argv[1:3])
+    if BACKEND == "nccl":
+        torch.cuda.set_device(numbers["RANK"])
+    dist.init_process_group(BACKEND, *sys.argv[3:], rank=rank, world_size=size)  # joins
+    ones = torch.ones(1).to("cuda" if BACKEND == "nccl" else "cpu")
+    dist.all_reduce(ones)
+    print("COUNTED", int(ones.item()))
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+if "SPAWN" in os.environ:
+    mp.start_processes(run, nprocs=int(os.environ["SPAWN"]), start_method="fork")
+else:
+    run(0)
