@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.18)
 project(libguard LANGUAGES NONE)
 include(cmake/requirements.cmake)
+include(cmake/embed.cmake)
 
 file(STRINGS pyproject.toml version_line REGEX "^version = ")
 string(REGEX MATCH "[0-9][^\"]*" GUARD_VERSION "${version_line}")
@@ -50,6 +51,8 @@ guard_layer(report guard_checks nlohmann_json::nlohmann_json)
 guard_layer(process guard_journal ${CMAKE_DL_LIBS})
 target_include_directories(guard_process SYSTEM PRIVATE ${LIBUNWIND_INCLUDE_DIR})
 
+embed_python(guard_process src/process)
+
 guard_layer(cluster guard_report)
 guard_layer(monitor guard_cluster guard_process)
 guard_layer(cupti guard_monitor)
@@ -67,6 +70,7 @@ guard_layer(slurm guard_cluster ${CMAKE_DL_LIBS})
 file(GLOB command_sources CONFIGURE_DEPENDS src/report/command/*.cpp)
 add_executable(guard ${command_sources})
 target_link_libraries(guard PRIVATE guard_slurm CLI11::CLI11)
+embed_python(guard src/report/command)
 # It also runs in front of each Slurm task, in whatever container or conda environment that has.
 target_link_options(guard PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections)
 configure_file(scripts/guard-srun guard-srun COPYONLY)

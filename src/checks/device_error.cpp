@@ -144,6 +144,12 @@ Finding describe_failure(const Roster& roster, const Process& process, const Fai
 
 }  // namespace
 
+const DeviceError* fatal_nccl_error(const Process& process) {
+  if (!process.device_error || process.device_error->source != ErrorSource::kNccl) return nullptr;
+  const auto failure = find_failure(process);
+  return failure ? failure->record : nullptr;
+}
+
 bool has_device_fault(const Process& process) {
   return process.fault && process.fault->found_by == FoundBy::kDevice;
 }

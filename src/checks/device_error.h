@@ -8,6 +8,9 @@ namespace guard {
 // With `has_other_cause`, errors that may only follow from the loss of a peer are left out.
 std::vector<Finding> check_device_errors(const Roster& roster, bool has_other_cause);
 
+// NCCL's error that the process has died of, or null.
+const DeviceError* fatal_nccl_error(const Process& process);
+
 // Whether its GPU has failed on an argument that was kept.
 bool has_device_fault(const Process& process);
 

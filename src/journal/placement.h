@@ -14,6 +14,24 @@ enum class LauncherKind : uint8_t {
   kSrun,
 };
 
+// Why a task that works alone seems meant to be part of a larger job.
+enum class SignOfJob : uint8_t {
+  kNone,
+  kOwnWorld,    // it made a world, all of whose ranks are inside the task
+  kAccelerate,  // `accelerate launch` started it
+  kAddress,     // MASTER_ADDR is set
+};
+
+// What a process has learnt of the other tasks of its srun or mpirun.
+struct OtherTasks {
+  int32_t alike;   // tasks that were compared and found to do the same, with this one; zero if any differed
+  int32_t holder;  // the task that has `taken_port`
+  int32_t holder_pid;
+  uint16_t taken_port;  // on which this process could not open a store
+  SignOfJob sign;
+  uint8_t same_results;  // their results were compared too
+};
+
 // A number that nobody gave is -1.
 struct Placement {
   uint64_t serial;
@@ -26,8 +44,12 @@ struct Placement {
   LauncherKind launcher;
   LauncherKind task_launcher;
   uint16_t store_port;  // of the store that the launcher itself keeps, or zero
-  uint32_t unused;
+  uint8_t by_accelerate;
+  std::array<uint8_t, 3> unused;
+  OtherTasks others;
 };
+
+static_assert(sizeof(Placement) == 56);
 
 // From the environment.
 Placement read_placement();

@@ -8,6 +8,7 @@
 #include "journal/hash.h"
 #include "journal/system.h"
 #include "monitor/admission.h"
+#include "monitor/gpu.h"
 #include "monitor/launches.h"
 #include "monitor/state.h"
 #include "monitor/streams.h"
@@ -147,6 +148,7 @@ bool ConnectScope::adopt(const SharedCommunicator& communicator) {
 
 void plan_communicator(void** handle, uint64_t id, int rank, int size, const void* library) {
   if (handle == nullptr || rank < 0 || rank >= size) return;
+  note_nccl_gpu();
   auto communicator = std::make_shared<Communicator>();
   {
     // With NCCL_COMM_ID set, every id is the same.

@@ -8,6 +8,7 @@
 #include "monitor/index_ring.h"
 #include "monitor/launches.h"
 #include "monitor/membership.h"
+#include "monitor/other_tasks.h"
 #include "monitor/requests.h"
 #include "monitor/state.h"
 #include "monitor/streams.h"
@@ -98,6 +99,7 @@ void note_nccl_error(int code, const char* call, const char* text) {
 }
 
 void look_for_unseen_error(std::string_view exception) {
+  look_for_port_holder(exception);
   if (!uses_gpu() || shared::load(own_journal().device_error.sticky) != 0) return;
   if (is_load_error(cuda_error_in(exception))) note_architectures(true);
   mark_cleared_launches();

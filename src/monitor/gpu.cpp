@@ -1,6 +1,8 @@
 #include "monitor/gpu.h"
 
 #include "journal/shared.h"
+#include "journal/system.h"
+#include "monitor/idle_gpus.h"
 #include "monitor/membership.h"
 #include "monitor/state.h"
 #include "process/architectures.h"
@@ -42,6 +44,8 @@ void describe_gpu(Platform& platform) {
 bool begin_gpu_use() {
   if (!driver::is_loaded() || gpu_in_use.exchange(true)) return false;
   record_unless_helper();
+  // Its parent must be able to tell, even after it has gone, that a child used the other GPU.
+  if (is_alone_with_gpus()) record_now();
   update_platform([](Platform& platform) {
     describe_gpu(platform);
     if (void* get_version = find_symbol("cudaRuntimeGetVersion"))
@@ -58,6 +62,28 @@ void note_nccl_library(const void* function) {
     describe_gpu(platform);
     describe_nccl(library_at(function), platform);
   });
+}
+
+void note_nccl_gpu() {
+  if (!driver::is_loaded()) return;
+  GpuUse use = own_gpu_use();
+  use.nccl_gpu = driver::identify(driver::context_device().value_or(current_device));
+  publish_gpu_use(use);
+}
+
+GpuUse own_gpu_use() {
+  GpuUse use{};
+  shared::copy(use, own_journal().gpu_use);
+  use.visible = static_cast<uint16_t>(driver::device_count());
+  shared::set_text(use.visible_names, environment_value("CUDA_VISIBLE_DEVICES"));
+  return use;
+}
+
+void publish_gpu_use(const GpuUse& use) {
+  const std::lock_guard lock(state().mutex);
+  GpuUse numbered = use;
+  numbered.serial = shared::load(own_journal().gpu_use.serial) + 1;
+  shared::publish(own_journal().gpu_use, numbered);
 }
 
 void note_architectures(bool may_ask_driver) {

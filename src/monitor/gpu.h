@@ -3,6 +3,8 @@
 
 #include <atomic>
 
+#include "journal/gpu_use.h"
+
 namespace guard {
 
 extern std::atomic<bool> gpu_in_use;
@@ -18,6 +20,13 @@ extern constinit thread_local int current_device;
 
 // `function` is any of the NCCL that the process is making a communicator with.
 void note_nccl_library(const void* function);
+
+// The GPU that the thread is about to make a communicator on.
+void note_nccl_gpu();
+
+// With the GPUs that the process can see filled in.
+GpuUse own_gpu_use();
+void publish_gpu_use(const GpuUse& use);
 
 // Reads what PyTorch and NCCL were compiled for, once.
 void note_architectures(bool may_ask_driver);

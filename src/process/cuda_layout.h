@@ -23,6 +23,9 @@ constexpr int kInferDirection = 4;
 constexpr int kHostMemory = 1;
 constexpr int kDeviceMemory = 2;
 constexpr unsigned kPortableAndMapped = 3;
+constexpr int kPciBus = 33;
+constexpr int kPciDevice = 34;
+constexpr int kPciDomain = 50;
 constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
 

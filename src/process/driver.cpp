@@ -36,6 +36,8 @@ class Function {
 constinit Function<int*> get_version("cuDriverGetVersion");
 constinit Function<int*, int, int> get_attribute("cuDeviceGetAttribute");
 constinit Function<char*, int, int> get_name("cuDeviceGetName");
+constinit Function<void*, int> get_uuid("cuDeviceGetUuid_v2");
+constinit Function<int*> get_count("cuDeviceGetCount");
 constinit std::array<std::atomic<void*>, 64> known_contexts{};
 
 constinit Function<int, unsigned*, int*> get_primary_state("cuDevicePrimaryCtxGetState");
@@ -86,6 +88,37 @@ void describe(int device, Platform& platform) {
     platform.capability = major * 10 + minor;
   }
   get_name(platform.gpu.data(), platform.gpu.size() - 1, device);
+}
+
+GpuIdentity identify(int device) {
+  int domain = 0;
+  int bus = 0;
+  int slot = 0;
+  if (get_attribute(&domain, cuda::kPciDomain, device) != 0 ||
+      get_attribute(&bus, cuda::kPciBus, device) != 0 || get_attribute(&slot, cuda::kPciDevice, device) != 0)
+    return {};
+  GpuIdentity gpu{.pci_domain = static_cast<uint32_t>(domain),
+                  .pci_bus = static_cast<uint8_t>(bus),
+                  .pci_device = static_cast<uint8_t>(slot),
+                  .is_known = 1,
+                  .number = static_cast<uint8_t>(device)};
+  get_uuid(gpu.uuid.data(), device);
+  return gpu;
+}
+
+int device_count() {
+  int count = 0;
+  return get_count(&count) == 0 ? count : 0;
+}
+
+int opened_count() {
+  int opened = 0;
+  for (int device = device_count() - 1; device >= 0; --device) {
+    unsigned flags = 0;
+    int is_active = 0;
+    if (get_primary_state(device, &flags, &is_active) == 0 && is_active != 0) ++opened;
+  }
+  return opened;
 }
 
 std::optional<int> context_device() {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "journal/device_events.h"
+#include "journal/gpu_use.h"
 #include "process/cuda_layout.h"
 
 namespace guard::driver {
@@ -18,6 +19,11 @@ bool is_own_call();
 
 // Fills in the driver's version and what the GPU is.
 void describe(int device, Platform& platform);
+
+GpuIdentity identify(int device);
+int device_count();  // zero if the driver cannot tell
+// Of the GPUs on which the runtime has made a context.
+int opened_count();
 
 std::optional<int> context_device();
 

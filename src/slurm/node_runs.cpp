@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cluster/task_set.h"
 #include "cluster/witness.h"
 #include "journal/reader.h"
 #include "journal/shared.h"
@@ -27,11 +28,19 @@ bool ranks_may_stop_job(const std::string& run) {
   });
 }
 
+// The step's other tasks have no part in such a world, and can go on without it.
+bool is_world_of_one_task(const std::string& run) {
+  std::vector<const Journal*> ranks;
+  const std::vector<MappedJournal> journals = map_journals(run);
+  for (const MappedJournal& journal : journals) ranks.push_back(journal.get());
+  return is_inside_one_task(ranks);
+}
+
 }  // namespace
 
 bool has_proven_fault(const std::string& folder) {
   const std::string run = latest_run_of_ranks(folder);
-  return !run.empty() && has_saved_error(run) && ranks_may_stop_job(run);
+  return !run.empty() && has_saved_error(run) && ranks_may_stop_job(run) && !is_world_of_one_task(run);
 }
 
 bool has_blocked_rank(const std::string& folder) {

@@ -25,6 +25,8 @@ static_assert(kCaptureRelaxed == CU_STREAM_CAPTURE_MODE_RELAXED && CU_STREAM_CAP
 static_assert(kDeviceToHost == cudaMemcpyDeviceToHost && kInferDirection == cudaMemcpyDefault);
 static_assert(kHostMemory == CU_MEMORYTYPE_HOST && kDeviceMemory == CU_MEMORYTYPE_DEVICE);
 static_assert(kPortableAndMapped == (CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP));
+static_assert(kPciBus == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID && kPciDevice == CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID);
+static_assert(kPciDomain == CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID && sizeof(CUuuid) == 16);
 static_assert(kCapabilityMajor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 static_assert(kCapabilityMinor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 

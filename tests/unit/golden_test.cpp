@@ -1,9 +1,9 @@
-// One whole report for each check. To accept a change, run with LIBGUARD_UPDATE_GOLDEN=1 and read the diff.
+// One whole report for each check.
 #include <gtest/gtest.h>
 
 #include <bit>
-#include <fstream>
 
+#include "golden.h"
 #include "journal/shared.h"
 #include "journal/system.h"
 
@@ -14,18 +14,6 @@
 
 namespace guard::testing {
 namespace {
-
-void expect_golden(const MadeJob& job) {
-  std::vector<Finding> findings = job.findings();
-  ASSERT_EQ(findings.size(), 1U);
-  attach_sources(findings[0]);
-  const std::string path = GUARD_GOLDEN_DIR "/" + findings[0].check + ".txt";
-  const std::string text = render(findings[0], false, "/tmp/run");
-  if (getenv("LIBGUARD_UPDATE_GOLDEN") != nullptr) std::ofstream(path) << text;
-  EXPECT_EQ(text, read_file(path).value_or(""));
-  const Finding reread = deserialise(serialise(findings[0]));
-  EXPECT_EQ(to_json(finding_value(reread)), to_json(finding_value(findings[0])));
-}
 
 TEST(Golden, Mismatch) {
   MadeJob job(8);

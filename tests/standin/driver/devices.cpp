@@ -47,6 +47,13 @@ Status device_name(char* name, int length, CUdevice device) {
   return cudaSuccess;
 }
 
+Status device_uuid(CUuuid* uuid, CUdevice device) {
+  if (const Status status = check_device(device)) return status;
+  cudaDeviceProp properties;
+  describe_device(properties, device);
+  return answer(uuid, properties.uuid);
+}
+
 Status primary_context_state(CUdevice device, unsigned* flags, int* active) {
   if (const Status status = check_device(device)) return status;
   answer(flags, 0);
@@ -102,6 +109,8 @@ DRIVER(cuDeviceGet, driver, (CUdevice * device, int ordinal), (device, ordinal),
        check_device(ordinal) == cudaSuccess ? answer(device, ordinal) : cudaErrorInvalidDevice)
 DRIVER(cuDeviceGetName, driver, (char* name, int length, CUdevice device), (name, length, device),
        device_name(name, length, device))
+DRIVER(cuDeviceGetUuid_v2, driver, (CUuuid * uuid, CUdevice device), (uuid, device),
+       device_uuid(uuid, device))
 DRIVER(cuDeviceGetAttribute, driver, (int* value, CUdevice_attribute attribute, CUdevice device),
        (value, attribute, device), device_attribute(value, attribute, device))
 DRIVER(cuDevicePrimaryCtxGetState, driver, (CUdevice device, unsigned* flags, int* active),

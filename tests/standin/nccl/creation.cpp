@@ -2,6 +2,7 @@
 #include <sys/random.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <thread>
@@ -47,18 +48,34 @@ ncclResult_t attend(Meeting& meeting, int rank, const Card& card, const std::ato
   return ncclSuccess;
 }
 
+bool can_share_gpus() {
+  return (settings().nccl_version == 0 ? NCCL_VERSION_CODE : settings().nccl_version) >=
+         NCCL_VERSION(2, 30, 0);
+}
+
+ncclResult_t refuse_shared_gpu(const Communicator& communicator, int peer) {
+  if (can_share_gpus()) {
+    return warn(ncclInvalidUsage,
+                "Multiple Ranks are using the same GPU/Partition. Set NCCL_MULTI_RANK_GPU_ENABLE=1 to enable "
+                "this configuration.");
+  }
+  cudaDeviceProp properties;
+  describe_device(properties, communicator.device);
+  char text[100];
+  std::snprintf(text, sizeof text, "Duplicate GPU detected : rank %d and rank %d both on CUDA device %x",
+                communicator.rank, peer, properties.pciBusID << 12);
+  return warn(ncclInvalidUsage, text);
+}
+
 ncclResult_t connect(Communicator& communicator, const std::atomic<bool>& aborted) {
   communicator.meeting = std::make_unique<Meeting>(communicator.key, communicator.size);
   const uint64_t gpu = gpu_identity(communicator.device);
   if (const ncclResult_t result = attend(*communicator.meeting, communicator.rank, {gpu}, aborted))
     return result;
-  if (is_set("NCCL_MULTI_RANK_GPU_ENABLE", "1")) return ncclSuccess;
+  if (can_share_gpus() && is_set("NCCL_MULTI_RANK_GPU_ENABLE", "1")) return ncclSuccess;
   for (int peer = 0; peer < communicator.size; ++peer) {
-    if (peer != communicator.rank && communicator.meeting->card(peer).gpu == gpu) {
-      return warn(ncclInvalidUsage, "Duplicate GPU detected : rank " + std::to_string(communicator.rank) +
-                                        " and rank " + std::to_string(peer) + " both on CUDA device " +
-                                        std::to_string(communicator.device));
-    }
+    if (peer != communicator.rank && communicator.meeting->card(peer).gpu == gpu)
+      return refuse_shared_gpu(communicator, peer);
   }
   return ncclSuccess;
 }

@@ -1,0 +1,39 @@
+#include "process/portrait.h"
+
+#include "process/python_objects.h"
+#include "process/symbols.h"
+
+namespace guard {
+namespace {
+
+constexpr const char* kPortraitSource =
+#include "portrait.py.h"
+    ;
+
+// torch.compile, while it is active, would try to compile the probe.
+bool evaluates_frames_itself() {
+  static constinit Import<void*()> own_interpreter("PyInterpreterState_Get");
+  static constinit Import<void*(void*)> evaluator_of("_PyInterpreterState_GetEvalFrameFunc");
+  static constinit Import<void> usual_evaluator("_PyEval_EvalFrameDefault");
+  return own_interpreter && evaluator_of && evaluator_of(own_interpreter()) == usual_evaluator.get();
+}
+
+int take_portrait(void* receive) {
+  if (!evaluates_frames_itself()) return 0;
+  const python::Reference found = python::call_source(kPortraitSource, "portray", nullptr);
+  const auto field = [&](int index) { return python::item(found.get(), index); };
+  const auto number = [&](int index) { return python::number_of(field(index).get()); };
+  if (field(0))
+    reinterpret_cast<void (*)(const Portrait&)>(receive)(
+        {number(0), number(1) != 0, static_cast<int>(number(2))});
+  return 0;
+}
+
+}  // namespace
+
+void request_portrait(void (*receive)(const Portrait&)) {
+  static constinit Import<int(int (*)(void*), void*)> add_pending_call("Py_AddPendingCall");
+  if (add_pending_call) add_pending_call(take_portrait, reinterpret_cast<void*>(receive));
+}
+
+}  // namespace guard

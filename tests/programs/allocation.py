@@ -1,0 +1,95 @@
+"""Jobs that may not use their tasks and GPUs as they were given: allocation.py NAME ARGUMENT..."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+TASK = int(os.environ.get("SLURM_PROCID", os.environ.get("OMPI_COMM_WORLD_RANK", 0)))
+
+
+def train(model, steps=3, device="cpu", rate=0.1, data=1.0):
+    # torch.optim imports the compiler, which takes seconds, only to keep it out of its own functions.
+    for name in ("add_param_group", "zero_grad"):
+        setattr(torch.optim.Optimizer, name, getattr(torch.optim.Optimizer, name).__wrapped__)
+
+    class Descent(torch.optim.Optimizer):
+        @torch.no_grad()
+        def step(self):
+            for parameter in self.param_groups[0]["params"]:
+                parameter.add_(parameter.grad, alpha=-self.param_groups[0]["lr"])
+
+    optimizer = Descent(model.parameters(), {"lr": rate})
+    for _ in range(steps):
+        optimizer.zero_grad()
+        model(torch.full((4, 8), data).to(device)).sum().backward()  # the forward pass
+        optimizer.step()
+
+
+def reduce_on_gpu(device):
+    if device == "own":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("nccl")
+    dist.all_reduce(torch.ones(4).cuda())  # the first collective
+    torch.cuda.synchronize()
+    dist.destroy_process_group()
+
+
+def task(world, varies="nothing", *_):
+    if world == "own":
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    elif world == "launcher":
+        dist.init_process_group("gloo")
+    if varies != "unseeded":
+        torch.manual_seed(TASK if varies == "seed" else 0)
+    train(torch.nn.Linear(8, 2), rate=0.1 + TASK * (varies == "rate"), data=1.0 + TASK * (varies == "data"))
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def host_store(port, tasks):
+    """Each task that gets its store keeps it until every other has its own, or has failed."""
+    try:
+        dist.init_process_group("gloo", init_method=f"tcp://127.0.0.1:{port}", rank=0, world_size=1)  # hosts
+    except RuntimeError:
+        subprocess.Popen(
+            ["sh", "-c", f"while kill -0 {os.getpid()} 2>/dev/null; do sleep 0.1; done; touch {TASK}.tried"]
+        )
+        raise
+    Path(f"{TASK}.tried").touch()
+    while len(list(Path().glob("*.tried"))) < int(tasks):
+        time.sleep(0.05)
+    dist.destroy_process_group()
+
+
+def use_gpu(device):
+    torch.ones(4).to(int(device)).zero_()
+
+
+def on_gpus(form, steps=3):
+    model = torch.nn.Linear(8, 2).cuda()
+    if form == "data_parallel":
+        model = torch.nn.DataParallel(model)
+    elif form == "spread":
+        model.register_forward_hook(lambda module, inputs, output: output.to(1))
+    elif form == "child":
+        subprocess.run([sys.executable, __file__, "use_gpu", "1"], check=True)
+    train(model, int(steps), "cuda")
+    print("TRAINED", file=sys.stderr)
+
+
+def accelerated():
+    from accelerate import Accelerator
+
+    accelerator = Accelerator()
+    train(accelerator.prepare(torch.nn.Linear(8, 2)), device=accelerator.device)
+    torch.cuda.synchronize()
+    accelerator.end_training()
+
+
+globals()[sys.argv[1]](*sys.argv[2:])
+print("DONE")

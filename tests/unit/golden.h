@@ -1,0 +1,30 @@
+// Compares a whole report with a file. To accept a change, run with LIBGUARD_UPDATE_GOLDEN=1 and read the
+// diff.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <fstream>
+
+#include "journal/system.h"
+#include "made_job.h"
+#include "report/json.h"
+#include "report/text.h"
+
+namespace guard::testing {
+
+// `form` tells apart several reports of one check.
+inline void expect_golden(const MadeJob& job, const std::string& form = "") {
+  std::vector<Finding> findings = job.findings();
+  ASSERT_EQ(findings.size(), 1U);
+  attach_sources(findings[0]);
+  const std::string path =
+      GUARD_GOLDEN_DIR "/" + findings[0].check + (form.empty() ? "" : "." + form) + ".txt";
+  const std::string text = render(findings[0], false, "/tmp/run");
+  if (getenv("LIBGUARD_UPDATE_GOLDEN") != nullptr) std::ofstream(path) << text;
+  EXPECT_EQ(text, read_file(path).value_or(""));
+  const Finding reread = deserialise(serialise(findings[0]));
+  EXPECT_EQ(to_json(finding_value(reread)), to_json(finding_value(findings[0])));
+}
+
+}  // namespace guard::testing
