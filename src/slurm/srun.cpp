@@ -100,6 +100,13 @@ void conclude(const std::string& job, const TaskOrders& orders, StepOutcome& out
   }
 }
 
+bool runs_doctor(const Words& command) {
+  for (size_t at = 1; at < command.size(); ++at) {
+    if (command[at] == "doctor" && std::filesystem::path(command[at - 1]).filename() == "guard") return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 int srun_under_guard(const Words& arguments, std::string (*find_library)()) {
@@ -124,6 +131,7 @@ int srun_under_guard(const Words& arguments, std::string (*find_library)()) {
   }
   Child srun([&] { _exit(become_srun(srun_command(components))); });
   StepOutcome outcome = watch_step(srun, orders.evidence);
+  outcome.is_doctor = runs_doctor(arguments);
   if (!orders.evidence.empty()) conclude(job, orders, outcome);
   if (outcome.status == shell_status(srun.wait_status())) end_like(srun.wait_status());
   return outcome.status;

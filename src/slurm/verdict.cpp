@@ -67,7 +67,9 @@ std::string verdict_text(const std::string& folder, const StepOutcome& outcome, 
   if (!step) return text;
   const Words runs = list_runs(folder);
   if (runs.empty())
-    return gaps.empty() ? render_lines(unguarded_lines(*step, read_notes(folder)), colour) : text;
+    return gaps.empty() && !outcome.is_doctor
+               ? render_lines(unguarded_lines(*step, read_notes(folder)), colour)
+               : text;
 
   const std::string id = step->id.text();
   const std::string more = fmt::format("  more: guard report {}\n", id);
@@ -76,7 +78,7 @@ std::string verdict_text(const std::string& folder, const StepOutcome& outcome, 
   const Words suspects = cut_off && !read_fault(folder) ? Words{runs.front()} : runs;
   if (const std::string error = error_text(suspects, outcome.status, colour); !error.empty())
     return text + error + more;
-  if (outcome.status == 0) return text;
+  if (outcome.status == 0 || outcome.is_doctor) return text;
   if (!cut_off) {
     return text +
            fmt::format("libguard: verdict: step {} failed with status {}, and no check found the cause\n{}",

@@ -8,6 +8,7 @@ namespace guard {
 struct StepOutcome {
   int status = 0;
   bool was_interrupted = false;
+  bool is_doctor = false;    // it has no ranks to guard, and gives its own verdict
   std::string pull_problem;  // why the nodes that are missing could not be asked
 };
 

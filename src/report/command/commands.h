@@ -16,7 +16,8 @@ void preload_library();
 int run_command(const std::vector<std::string>& command);
 int report_command(const std::string& run, bool json);
 int status_command(const std::string& run);
-int doctor_command(const std::string& python);
+// Under a launcher, and unless `alone`, it waits up to `wait` seconds for the job's other processes.
+int doctor_command(const std::string& python, bool alone, double wait);
 int options_command();
 
 }  // namespace guard

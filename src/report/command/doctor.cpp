@@ -5,9 +5,12 @@
 
 #include <cstring>
 
+#include "cluster/task_set.h"
 #include "journal/options.h"
 #include "journal/run_directory.h"
+#include "journal/system.h"
 #include "report/command/commands.h"
+#include "report/json.h"
 
 namespace guard {
 namespace {
@@ -30,30 +33,51 @@ except AttributeError:
 sys.exit(diagnose())
 )probe";
 
-bool describe_settings() {
+// Its arguments are the orders, then the name and the text of each module, after those that it imports.
+constexpr const char* kModuleRunner = R"runner(
+import sys, types
+for name, text in zip(sys.argv[2::2], sys.argv[3::2]):
+    module = sys.modules[name] = types.ModuleType(name)
+    exec(compile(text, name + ".py", "exec"), vars(module))
+module.main(sys.argv[1])
+)runner";
+
+// clang-format off
+constexpr auto kJobModules = std::to_array<const char*>({
+    "doctor_card",
+#include "doctor_card.py.h"
+    , "doctor_meeting",
+#include "doctor_meeting.py.h"
+    , "doctor_verdict",
+#include "doctor_verdict.py.h"
+    , "doctor_job",
+#include "doctor_job.py.h"
+});
+// clang-format on
+
+struct Settings {
+  std::string runs;  // empty if nothing can be recorded
+  std::string shared;
+  std::vector<std::string> problems;
+};
+
+Settings examine_settings() {
   const Options options = parse_options(environ);
-  bool healthy = options.complaints.empty();
-  fmt::print("library  {}\n", library_path());
+  Settings settings{.shared = options.shared_directory};
   try {
-    fmt::print("runs     {}\n", prepare_root(options.directory));
+    settings.runs = prepare_root(options.directory);
   } catch (const std::runtime_error& error) {
-    fmt::print("problem  {}\n", error.what());
-    healthy = false;
+    settings.problems.emplace_back(error.what());
   }
-  for (const std::string& complaint : options.complaints) fmt::print("problem  {}\n", complaint);
-  if (options.mode == Mode::kOff) fmt::print("problem  GUARD_MODE=off turns every check off\n");
-  return healthy && options.mode != Mode::kOff;
+  std::ranges::copy(options.complaints, std::back_inserter(settings.problems));
+  if (options.mode == Mode::kOff) settings.problems.emplace_back("GUARD_MODE=off turns every check off");
+  return settings;
 }
 
-}  // namespace
-
-int doctor_command(const std::string& python) {
-  const bool healthy = describe_settings();
+int run_python(const std::string& python, std::vector<const char*> arguments) {
   if (fflush(stdout) != 0) return 2;
-  preload_library();
-  // The probe is not a job, and must not leave a run that hides the user's latest.
-  setenv("GUARD_MODE", "off", 1);
-  const auto arguments = std::to_array<const char*>({python.c_str(), "-c", kProbe, nullptr});
+  arguments.insert(arguments.begin(), {python.c_str(), "-c"});
+  arguments.push_back(nullptr);
   pid_t child = 0;
   if (const int error = posix_spawnp(&child, python.c_str(), nullptr, nullptr,
                                      const_cast<char**>(arguments.data()), environ)) {
@@ -63,7 +87,71 @@ int doctor_command(const std::string& python) {
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
   if (!WIFEXITED(status))
     throw std::runtime_error(fmt::format("{} died of signal {}", python, WTERMSIG(status)));
-  return std::max(std::min(WEXITSTATUS(status), 2), healthy ? 0 : 1);
+  return std::min(WEXITSTATUS(status), 2);
+}
+
+int examine_alone(const std::string& python, const Settings& settings) {
+  fmt::print("library  {}\n", library_path());
+  if (!settings.runs.empty()) fmt::print("runs     {}\n", settings.runs);
+  for (const std::string& problem : settings.problems) fmt::print("problem  {}\n", problem);
+  return std::max(run_python(python, {kProbe}), settings.problems.empty() ? 0 : 1);
+}
+
+// Empty if the launch has no name by which its processes could find one file.
+std::string meeting_file(const Placement& placement, const Settings& settings) {
+  const TaskSet tasks = own_task_set(placement);
+  const bool is_shared = tasks.is_job_wide && access(settings.shared.c_str(), W_OK) == 0;
+  const std::string folder = tasks.make_folder(is_shared ? settings.shared : settings.runs);
+  return folder.empty() ? "" : folder + "/doctor";
+}
+
+int examine_job(const std::string& python, const Placement& placement, const Settings& settings,
+                double wait) {
+  // For one process, accelerate sets no rank, and any that there is belongs to the task around it.
+  const bool is_lone_accelerate =
+      placement.by_accelerate != 0 && placement.launcher == placement.task_launcher;
+  const bool starts_ranks = placement.by_accelerate != 0 || placement.launcher == LauncherKind::kTorchrun ||
+                            placement.launcher == LauncherKind::kDeepSpeed;
+  const char* launcher = placement.by_accelerate != 0                     ? "accelerate launch"
+                         : placement.launcher == LauncherKind::kVariables ? "RANK and WORLD_SIZE"
+                                                                          : launcher_name(placement.launcher);
+  const bool is_alone = placement.world_size < 2 && placement.tasks < 2;
+  const std::string orders = to_json(Value::Object{
+      {"launcher", launcher},
+      {"rank", is_lone_accelerate ? 0 : placement.rank},
+      {"size", is_lone_accelerate ? 1 : placement.world_size},
+      {"local_rank", placement.local_rank >= 0 ? placement.local_rank : number_variable("SLURM_LOCALID")},
+      {"local_size", placement.local_size > 0 ? placement.local_size : own_task_set(placement).on_this_node},
+      {"task_launcher", launcher_name(placement.task_launcher)},
+      {"task", placement.task},
+      {"tasks", placement.tasks},
+      {"starts_ranks", starts_ranks},
+      {"meeting_file", is_alone ? "" : meeting_file(placement, settings)},
+      {"version", GUARD_VERSION},
+      {"wait", wait},
+      {"problems",
+       is_alone ? Value::List() : Value::List(settings.problems.begin(), settings.problems.end())}});
+  std::vector<const char*> arguments = {kModuleRunner, orders.c_str()};
+  arguments.insert(arguments.end(), kJobModules.begin(), kJobModules.end());
+  return run_python(python, arguments);
+}
+
+}  // namespace
+
+int doctor_command(const std::string& python, bool alone, double wait) {
+  const Settings settings = examine_settings();
+  const Placement placement = read_placement();
+  preload_library();
+  // The probe is not a job, and must not leave a run that hides the user's latest.
+  setenv("GUARD_MODE", "off", 1);
+  if (!alone && (placement.world_size > 1 || placement.tasks > 1))
+    return examine_job(python, placement, settings, wait);
+  const int status = examine_alone(python, settings);
+  const bool is_launched = placement.launcher != LauncherKind::kNone || placement.by_accelerate != 0;
+  if (alone || !is_launched || status == 2 || number_variable("SLURM_GPUS_ON_NODE") < 1) return status;
+  // One process has nobody to meet, but may have been given more GPUs than it can use.
+  fmt::print("\n");
+  return std::max(status, examine_job(python, placement, settings, wait));
 }
 
 }  // namespace guard

@@ -41,11 +41,18 @@ int dispatch(int argc, char** argv) {
   app.add_subcommand("srun",
                      "Run a Slurm step under libguard, with srun's arguments; the same as guard-srun");
   std::string python;
-  CLI::App* doctor = app.add_subcommand("doctor", "List what is hooked, and what is not, for a Python");
+  CLI::App* doctor = app.add_subcommand(
+      "doctor", "List what is hooked for a Python; under a launcher, check the whole job's set-up");
   doctor->add_option(
       "PYTHON,--python", python,
       "The interpreter to examine; by default the one that pip installed libguard into, or python3");
-  doctor->footer("Exit status: 0 if all is hooked, 1 if something is not, 2 if it cannot tell.");
+  bool alone = false;
+  doctor->add_flag("--alone", alone, "Examine only this Python, even under a launcher");
+  double wait = 60;
+  doctor->add_option("--wait", wait, "Seconds to wait for the job's other processes; by default 60")
+      ->check(CLI::Range(1.0, 86400.0));
+  doctor->footer(
+      "Exit status: 0 if all is well, 1 with a problem or something not hooked, 2 if it cannot tell.");
   const CLI::App* path = app.add_subcommand("path", "Print the path of libguard.so, for LD_PRELOAD");
   const CLI::App* options = app.add_subcommand("options", "List the GUARD_* environment variables");
 
@@ -63,7 +70,8 @@ int dispatch(int argc, char** argv) {
   if (run->parsed()) throw std::runtime_error("nothing to run; use: guard run -- COMMAND...");
   if (report->parsed()) return guard::report_command(directory, json);
   if (status->parsed()) return guard::status_command(directory);
-  if (doctor->parsed()) return guard::doctor_command(python.empty() ? guard::default_python() : python);
+  if (doctor->parsed())
+    return guard::doctor_command(python.empty() ? guard::default_python() : python, alone, wait);
   if (options->parsed()) return guard::options_command();
   if (path->parsed()) {
     fmt::print("{}\n", guard::library_path());
