@@ -127,7 +127,7 @@ class LayoutFinder {
   void find_figures() {
     layout_.may_be_packed =
         std::ranges::any_of(ranks_, [](const Reading& rank) { return rank.batches->may_be_packed != 0; });
-    layout_.samples_per_rank = layout_.may_be_packed ? 0 : agreed(&Batches::samples);
+    layout_.samples_per_rank = agreed(&Batches::samples);
     layout_.micro_steps = agreed(&Batches::micro_steps);
     layout_.backward_passes = agreed(&Batches::passes);
     for (size_t i = 0; i < ranks_.size() && layout_.samples_per_rank != 0 && layout_.counted.present == 0;
@@ -257,7 +257,7 @@ class LayoutFinder {
     const auto is_as_large = [&](const std::vector<size_t>& set) {
       return set.size() == sets.front().size();
     };
-    if (!layout_.replicas.empty() && std::ranges::all_of(sets, is_as_large))
+    if (!layout_.replicas.empty() && !layout_.may_be_packed && std::ranges::all_of(sets, is_as_large))
       layout_.samples_if_distinct = layout_.samples_per_step * sets.front().size();
   }
 
@@ -302,9 +302,11 @@ std::string sharing_text(const BatchLayout& layout) {
 BatchLayout find_batch_layout(const Job& job) { return LayoutFinder(job).find(); }
 
 std::string layout_text(const BatchLayout& layout) {
+  const auto samples = [&](uint64_t count) {
+    return layout.may_be_packed ? amount_of(count, "row", "rows") : amount_of(count, "sample", "samples");
+  };
   std::vector<std::string> figures;
-  if (layout.samples_per_rank != 0)
-    figures.push_back(amount_of(layout.samples_per_rank, "sample", "samples") + " a rank");
+  if (layout.samples_per_rank != 0) figures.push_back(samples(layout.samples_per_rank) + " a rank");
   if (layout.micro_steps != 0) {
     figures.push_back(amount_of(layout.micro_steps, "micro-step", "micro-steps") + " an optimizer step");
   } else if (layout.backward_passes != 0) {
@@ -314,8 +316,7 @@ std::string layout_text(const BatchLayout& layout) {
   if (figures.empty() && layout.doubt == BatchDoubt::kNoData) return "";
   std::string text = sharing_text(layout);
   if (!figures.empty()) text += fmt::format("; {}", fmt::join(figures, ", "));
-  if (layout.samples_per_step != 0)
-    text += fmt::format(": {} a step", amount_of(layout.samples_per_step, "sample", "samples"));
+  if (layout.samples_per_step != 0) text += fmt::format(": {} a step", samples(layout.samples_per_step));
   return text;
 }
 
@@ -328,10 +329,10 @@ Value layout_value(const BatchLayout& layout) {
   };
   add_figure("distinct_batches", layout.sharing.size());
   add_figure("ranks_per_batch", ranks_per_batch(layout));
-  add_figure("samples_per_rank", layout.samples_per_rank);
+  add_figure(layout.may_be_packed ? "rows_per_rank" : "samples_per_rank", layout.samples_per_rank);
   add_figure("micro_steps", layout.micro_steps);
   add_figure("backward_passes", layout.backward_passes);
-  add_figure("samples_per_step", layout.samples_per_step);
+  add_figure(layout.may_be_packed ? "rows_per_step" : "samples_per_step", layout.samples_per_step);
   if (layout.doubt != BatchDoubt::kNone) {
     value.emplace_back("not_counted", kDoubts[static_cast<size_t>(layout.doubt)]);
     return value;

@@ -23,9 +23,9 @@ struct BatchLayout {
   std::vector<int> doubted;               // the ranks that the doubt is about
   std::vector<std::vector<int>> sharing;  // the ranks of each distinct batch; empty if there is a doubt
   bool results_differ = false;            // between ranks that share a batch
-  bool may_be_packed = false;
-  bool is_of_tokens = false;  // or else of labels
-  int compared = 0;           // micro-batches
+  bool may_be_packed = false;             // then the counts are of rows, and not of samples
+  bool is_of_tokens = false;              // or else of labels
+  int compared = 0;                       // micro-batches
   TensorInfo counted{};
   uint64_t samples_per_rank = 0;
   uint64_t micro_steps = 0;

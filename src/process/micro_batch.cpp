@@ -46,7 +46,8 @@ int64_t samples_in_rows(const MicroBatch& batch, const SampledTensor& ids) {
   if (rows == 1) return rows;
   const auto numbers_rows = [&](const SampledTensor& other) {
     return &other != &ids && other.shape.numel == rows && rows != columns && other.sample.is_ready() &&
-           other.sample.is_regular() && other.sample.integer(0) != other.sample.integer(1);
+           other.sample.size() > 1 && other.sample.is_regular() &&
+           other.sample.integer(0) != other.sample.integer(1);
   };
   if (std::ranges::any_of(batch.sampled_lookups(), numbers_rows)) return 0;
   if (batch.loss_count != 1) return rows;
@@ -115,10 +116,7 @@ void count_samples(std::span<const MicroBatch> seen, Batches& batches) {
     return lookup < batch.lookup_count && ids.numel != counted.numel &&
            (batch.loss_count == 0 || batch.labels.shape.numel != 1);
   };
-  if (samples == 1 && batches.has_sequences != 0 && std::ranges::any_of(seen, is_packed)) {
-    batches.may_be_packed = 1;
-    return;
-  }
+  batches.may_be_packed = samples == 1 && batches.has_sequences != 0 && std::ranges::any_of(seen, is_packed);
   batches.samples = samples;
   batches.counted = counted;
 }

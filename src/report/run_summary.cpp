@@ -48,11 +48,12 @@ Lines batch_lines(const BatchLayout& layout) {
     lines.push_back(
         {"    they compute different things from them, as with tensor or context parallelism, dropout or "
          "augmentation"});
-  if (layout.counted.present != 0)
-    lines.push_back({"    a sample is one row of " + tensor_text(layout.counted)});
-  if (layout.may_be_packed)
+  if (layout.may_be_packed) {
     lines.push_back(
-        {"    samples were not counted: a batch is one row of varying length, which may pack several"});
+        {"    a row of ids varies in length: it is one sample, unless your collator packs several into it"});
+  } else if (layout.counted.present != 0) {
+    lines.push_back({"    a sample is one row of " + tensor_text(layout.counted)});
+  }
   return lines;
 }
 

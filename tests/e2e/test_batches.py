@@ -82,9 +82,8 @@ def test_a_figure_is_right_or_left_out(job):
     recomputed.assert_silent(
         "2 distinct batches x 1 rank each; 3 samples a rank, 2 micro-steps an optimizer step: 12 samples a step"
     )
-    packed.assert_silent(
-        "2 ranks = 2 distinct batches x 1 rank each; 1 micro-step an optimizer step\n", "may pack several"
-    )
+    packed.assert_silent("1 row a rank, 1 micro-step an optimizer step: 2 rows a step", "packs several")
+    assert packed.batch["rows_per_step"] == 2 and "samples_per_step" not in packed.batch
     split.assert_silent("may hold parts of the same samples")
     assert split.batch == {
         "samples_per_rank": 3,

@@ -6,6 +6,7 @@ Only a process's first steps are measured, so each name is a job of its own. The
 this process, which saves importing DDP's and FSDP's modules for each.
 """
 
+import gc
 import os
 import sys
 from contextlib import nullcontext
@@ -211,6 +212,8 @@ def pipeline(rank):
 if "RANK" in os.environ:
     scenario.main(globals())
 else:
+    # A collection in a child would copy every page of these modules.
+    gc.freeze()
     for name in sys.argv[2:]:
         if os.fork() == 0:
             for number, stream in enumerate(("stdout", "stderr"), 1):
@@ -219,4 +222,4 @@ else:
             scenario.main(globals())
             break
         os.wait()
-        print("ENDED", name)
+    os._exit(0)  # Unloading torch takes longer than a job.
