@@ -4,6 +4,7 @@
 
 #include "interpose/hook.h"
 #include "monitor/faults.h"
+#include "monitor/idle_gpus.h"
 #include "monitor/state.h"
 #include "monitor/steps.h"
 #include "process/python_stack.h"
@@ -65,6 +66,7 @@ GUARD_HOOK("optimizers", named_range, ENTER_RANGE STD_STRING "RKSt8optionalIS7_E
            const char* const* name, const void* arguments) {
   constexpr std::string_view kStep = "Optimizer.step#";
   if (is_awake() && strncmp(*name, kStep.data(), kStep.size()) == 0) note_step();
+  if (is_awake() && strcmp(*name, "DataParallel.forward") == 0) note_data_parallel();
   return GUARD_REAL(named_range)(name, arguments);
 }
 GUARD_ALSO(named_range, old_abi, ENTER_RANGE OLD_STRING "RKSt8optionalISsE")

@@ -6,6 +6,8 @@
 #include "journal/shared.h"
 #include "monitor/batches.h"
 #include "monitor/faults.h"
+#include "monitor/idle_gpus.h"
+#include "monitor/other_tasks.h"
 #include "process/recording.h"
 
 namespace guard {
@@ -56,8 +58,10 @@ void note_step() {
   const uint64_t passes = shared::load(own_journal().counters.backward_passes);
   if (steps_begun != 0 && passes == passes_at_step) return;
   passes_at_step_before = passes_at_step.exchange(passes);
-  ++steps_begun;
+  const int64_t step = ++steps_begun;
   measure_step();
+  compare_with_other_tasks(step);
+  review_gpu_use(step);
 }
 
 void forget_steps() {
