@@ -31,7 +31,7 @@ void count_traffic(Training& training, const Call& call) {
   Traffic& traffic = training.traffic[static_cast<size_t>(call.op)];
   shared::store(traffic.calls, shared::load(traffic.calls) + 1);
   shared::store(traffic.bytes, shared::load(traffic.bytes) + bytes_of(call.tensor));
-  shared::store(training.serial, 1);
+  if (shared::load(training.serial) == 0) shared::store(training.serial, 1);
 }
 
 }  // namespace
@@ -46,15 +46,17 @@ void write_call(Journal& journal, Group& group, Call& call) {
   call.lane = group.lane;
   const uint32_t slot = call.serial % Journal::kCalls;
   shared::publish(journal.calls[slot], call);
-  count_traffic(journal.training, call);
   if (is_transfer(call.op)) {
     if (call.backend == Backend::kGloo) shared::add(journal.counters.open_transfers, 1);
   } else if (call.number != kUnnumbered && call.series == 0) {
     note_issued(group, call.number);
   }
-  if (call.number == kUnnumbered) return;
-  const IndexKey key(call, group.rank);
-  shared::store(journal.index[key.position(call.lane)], key.entry(slot), std::memory_order_seq_cst);
+  if (call.number != kUnnumbered) {
+    const IndexKey key(call, group.rank);
+    shared::store(journal.index[key.position(call.lane)], key.entry(slot), std::memory_order_seq_cst);
+  }
+  // Last, since the store above waits for all those before it.
+  count_traffic(journal.training, call);
 }
 
 Call* find_call(Journal& journal, uint64_t serial) {

@@ -7,7 +7,7 @@
 #include "big_job.h"
 #include "checks/batch_layout.h"
 #include "cluster/batch_watch.h"
-#include "journal/system.h"
+#include "golden.h"
 #include "journal/writer.h"
 #include "made_job.h"
 #include "process/batch_meter.h"
@@ -98,10 +98,7 @@ std::string summary_of(const Job& job) { return render_lines(summary_lines(job),
 TEST(Golden, DuplicateData) {
   MadeJob job(4);
   for (int rank = 0; rank < 4; ++rank) train_replica(job, rank, {});
-  Finding finding = job.findings().at(0);
-  attach_sources(finding);
-  EXPECT_EQ(render(finding, false, "/tmp/run"),
-            read_file(GUARD_GOLDEN_DIR "/duplicate-data.txt").value_or(""));
+  expect_golden(job);
 }
 
 TEST(DuplicateData, NeedsEqualDataResultsAndGradients) {
