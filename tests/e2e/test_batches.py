@@ -4,9 +4,11 @@ import json
 import re
 
 import pytest
-from harness import ON_HARDWARE, guard, line_of
+from harness import ALWAYS_ATTACH, ON_HARDWARE, guard, line_of
 from nodes import FULL_REPORT
 from torch_versions import TORCH
+
+pytestmark = pytest.mark.skipif(ALWAYS_ATTACH, reason="a late attach does not see optimizer steps")
 
 PROGRAM = "batches.py"
 
