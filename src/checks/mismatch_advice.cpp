@@ -1,7 +1,11 @@
 #include "checks/mismatch_advice.h"
 
-#include <algorithm>
+#include <fmt/format.h>
 
+#include <algorithm>
+#include <set>
+
+#include "checks/words.h"
 #include "journal/dtype.h"
 
 namespace guard {
@@ -63,7 +67,29 @@ std::vector<std::string> advise_on_paths(const Mismatch& mismatch, const Parting
   return help;
 }
 
-std::string advise_on_size(const Call& call, const Stack& stack) {
+// pad_across_processes pads one dimension, the first unless it is told another.
+std::string advise_on_gather(const Mismatch& mismatch) {
+  const std::vector<int64_t> first = shape_of(mismatch.entrants.front().call->tensor);
+  std::set<size_t> uneven;
+  for (const Entrant& entrant : mismatch.entrants) {
+    const std::vector<int64_t> shape = shape_of(entrant.call->tensor);
+    if (shape.size() != first.size())
+      return "every rank must gather the same shape, and these differ in their number of dimensions. Look "
+             "for a squeeze() or an index that depends on the data.";
+    for (size_t dim = 0; dim < shape.size(); ++dim) {
+      if (shape[dim] != first[dim]) uneven.insert(dim);
+    }
+  }
+  return fmt::format(
+      "every rank must gather the same shape. Pad first, as with accelerator.pad_across_processes(tensor, "
+      "dim={}){}, or gather something of a fixed size, such as tensor.mean().",
+      uneven.empty() ? 0 : *uneven.begin(),
+      uneven.size() > 1 ? " and again for each other dimension that differs" : "");
+}
+
+std::string advise_on_size(const Mismatch& mismatch) {
+  const Call& call = *mismatch.entrants.front().call;
+  const Stack stack = mismatch.entrants.front().process->stack(call.stack);
   if (is_fsdp(stack)) {
     return "the ranks are gathering or reducing different FSDP modules. Build the same model on every rank, "
            "and "
@@ -74,9 +100,7 @@ std::string advise_on_size(const Call& call, const Stack& stack) {
            "with the same parameters frozen.";
   }
   if (call.op == Op::kAllGather || call.op == Op::kGather) {
-    return "every rank must gather the same shape. Pad first (accelerator.pad_across_processes), or reduce "
-           "the "
-           "tensor to a fixed size before gathering.";
+    return advise_on_gather(mismatch);
   }
   if (call.op == Op::kBroadcast || call.op == Op::kScatter) {
     return "each receiver's buffer must be the size of what is sent. Send the shape first, or pad to a fixed "
@@ -118,7 +142,7 @@ std::string advise_on_data(const Mismatch& mismatch) {
     return "the parts may differ in size, but every rank must list the same sizes. Gather the sizes first, "
            "and build the list from them.";
   }
-  return advise_on_size(*first.call, first.process->stack(first.call->stack));
+  return advise_on_size(mismatch);
 }
 
 // On NCCL, some ranks send equal parts one by one and the others in one piece.
