@@ -3,7 +3,11 @@
 
 #include "checks/bad_argument.h"
 #include "checks/mismatch.h"
+#include "checks/models.h"
+#include "checks/places.h"
+#include "checks/root_cause.h"
 #include "checks/screen.h"
+#include "checks/swallowed.h"
 #include "checks/words.h"
 
 namespace guard {
@@ -34,7 +38,10 @@ Finding describe_cause(const Mismatch& mismatch) {
     ranks.push_back(entrant.process->rank());
     if (first == nullptr || clean_up_time(entrant) < clean_up_time(*first)) first = &entrant;
   }
-  if (first == nullptr) return finding;
+  if (first == nullptr) {
+    blame_swallowed_error(finding, mismatch);
+    return finding;
+  }
 
   const std::string exception = first->process->site_name(first->call->handling);
   if (is_handling_its_fault(*first, exception)) {
@@ -50,7 +57,13 @@ Finding describe_cause(const Mismatch& mismatch) {
   finding.culprits = ranks;
   finding.provisional = false;
   finding.lines = describe_calls(mismatch, ranks);
+  const Stack raised_at = first->process->stack(first->call->handling);
+  if (!raised_at.empty()) {
+    finding.lines.emplace_back();
+    append(finding.lines, place_lines(*first->process, raised_at, "the exception came from "));
+  }
   finding.evidence.emplace_back("exception", exception);
+  set_root_cause(finding, *first->process, {exception, raised_at});
   finding.help = {fmt::format(
       "the exception is the cause: read rank {}'s traceback. Do not call barrier in an except or finally "
       "block, since ranks that did not raise are not there.",
@@ -61,7 +74,8 @@ Finding describe_cause(const Mismatch& mismatch) {
 }  // namespace
 
 Finding explain_mismatch(const Mismatch& mismatch) {
-  Finding finding = describe_cause(mismatch);
+  std::optional<Finding> of_models = explain_by_models(mismatch);
+  Finding finding = of_models ? std::move(*of_models) : describe_cause(mismatch);
   fit_to_screen(finding, mismatch.roster->job());
   return finding;
 }

@@ -7,6 +7,7 @@
 
 #include "checks/crossed_order.h"
 #include "checks/stuck.h"
+#include "checks/swallowed.h"
 #include "checks/waits_report.h"
 #include "checks/words.h"
 #include "journal/dtype.h"
@@ -126,6 +127,7 @@ std::optional<Finding> check_deadlock(const Roster& roster, const std::vector<Wa
   const Lines crossed = crossed_order_lines(roster);
   append(finding.lines, crossed);
   finding.help = {crossed.empty() ? advise(without_bystanders(involved)) : kCrossedOrderAdvice};
+  blame_swallowed_error(finding, roster, involved);
   add_waits(finding.evidence, involved, finding.culprits, roster.job().now);
   return finding;
 }

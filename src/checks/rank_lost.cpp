@@ -10,7 +10,9 @@
 #include "checks/endings.h"
 #include "checks/losses.h"
 #include "checks/places.h"
+#include "checks/root_cause.h"
 #include "checks/screen.h"
+#include "checks/swallowed.h"
 #include "checks/unreachable.h"
 #include "checks/waits_report.h"
 #include "checks/words.h"
@@ -30,20 +32,19 @@ std::string progress_text(const Process& process) {
 }
 
 std::string fate_text(const Process& process) {
-  const std::string handled = process.site_name(process.ending.handling);
-  if (ended_at(process) == 0) return handled.empty() ? "destroyed its process group" : "raised " + handled;
-  const bool says_more =
-      !handled.empty() && process.ending.exception_time == 0 && !handled.starts_with("SystemExit");
-  return says_more ? fmt::format("raised {}, and then {}", handled, ending_text(process))
-                   : ending_text(process);
+  const std::optional<Raised> raised = last_exception(process);
+  if (ended_at(process) == 0) return raised ? "raised " + raised->text : "destroyed its process group";
+  return raised && process.ending.exception_time == 0
+             ? fmt::format("raised {}, and then {}", raised->text, ending_text(process))
+             : ending_text(process);
 }
 
 Lines lost_lines(const Roster& roster, const Process& lost) {
   Lines lines = {{},
                  {fmt::format("  rank {} ({}) {}", lost.rank(), process_text(lost), fate_text(lost)), true}};
   if (has_vanished(lost)) lines.push_back({"  " + memory_text(lost)});
-  const Stack end =
-      lost.stack(lost.ending.exception_time != 0 ? lost.ending.exception_stack : lost.ending.stack);
+  const std::optional<Raised> raised = last_exception(lost);
+  const Stack end = raised && !raised->stack.empty() ? raised->stack : lost.stack(lost.ending.stack);
   if (!end.empty()) append(lines, place_lines(lost, end, "at "));
   if (!lost.calls.empty()) {
     const Call& last = lost.calls.back();
@@ -119,8 +120,14 @@ std::string advise(const Job& job, const Process& lost) {
            "limit, but one large allocation can get there between samples: look in `dmesg` and the "
            "scheduler's log.";
   }
-  if (fate_text(lost).starts_with("raised"))
-    return fmt::format("read rank {}'s traceback first.", lost.rank());
+  if (last_exception(lost)) {
+    if (lost.ending.exception_time != 0 || ended_at(lost) == 0)
+      return fmt::format("read rank {}'s traceback first.", lost.rank());
+    return fmt::format(
+        "the program caught this exception and left, so there may be no traceback. Fix it first, and read "
+        "rank {}'s log for more.",
+        lost.rank());
+  }
   if (lost.ending.kind == EndKind::kSignal) {
     return lost.ending.sender > 0 && lost.ending.sender != lost.identity.pid
                ? "another process sent the signal: look in the launcher's or the scheduler's log."
@@ -208,6 +215,8 @@ std::optional<Finding> check_rank_lost(const Roster& roster, const std::vector<W
     finding.help = {kDroppedAdvice};
     break;
   }
+  if (const auto raised = last_exception(first)) set_root_cause(finding, first, *raised);
+  blame_swallowed_error(finding, roster, first);
   add_waits(finding.evidence, blocked, finding.culprits, job.now);
   add_unreachable(finding, roster.unreachable());
   return finding;

@@ -8,6 +8,7 @@
 #include "monitor/announce.h"
 #include "monitor/membership.h"
 #include "monitor/output.h"
+#include "monitor/rejected_batch.h"
 #include "monitor/state.h"
 #include "monitor/steps.h"
 #include "process/recording.h"
@@ -77,6 +78,7 @@ void announce_latest_fault() {
 
 void record_fault_behind(const UncaughtException& exception) {
   record_compiled_fault(exception.text, exception.stack);
+  record_rejected_batch(exception.rejected_batch);
   if (!exception.odd_parameter) return;
   const bool was_refused = exception.text.find("libguard: error[tensor-mismatch]") != std::string::npos;
   record_step_fault(*exception.odd_parameter, exception.stack,

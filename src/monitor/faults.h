@@ -21,8 +21,8 @@ std::string explain_latest_fault();
 // For a fault that is let through, after which the process may not live to report it.
 void announce_latest_fault();
 
-// For the faults that only their exception tells of: an optimizer's, and a check that torch.compile
-// generated.
+// For the faults that only their exception tells of: an optimizer's, DeepSpeed's batch sizes, and a check
+// that torch.compile generated.
 void record_fault_behind(const UncaughtException& exception);
 
 // For a process that dies where it cannot run the checks and has no watchdog. Async-signal-safe.

@@ -10,6 +10,7 @@
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "monitor/announce.h"
+#include "monitor/caught.h"
 #include "monitor/device_errors.h"
 #include "monitor/faults.h"
 #include "monitor/gpu.h"
@@ -17,6 +18,8 @@
 #include "monitor/link.h"
 #include "monitor/membership.h"
 #include "monitor/notebook.h"
+#include "monitor/recap.h"
+#include "monitor/rejected_batch.h"
 #include "monitor/requests.h"
 #include "monitor/state.h"
 #include "monitor/streams.h"
@@ -45,8 +48,10 @@ void speak_freely() {
   const Journal& journal = own_journal();
   if (journal.identity.role == Role::kSolo) shielded(bear_witness_for_children);
   if (journal.identity.role == Role::kHelper && uses_gpu()) shielded(record_now);
-  if (journal.identity.role == Role::kSolo || uses_gpu() || shared::load(journal.counters.faults) != 0 ||
-      shared::load(journal.device_error.serial) != 0)
+  const bool has_batch_config = shared::load(journal.batch_config.serial) != 0;
+  if (has_batch_config) shielded(announce_among_siblings);
+  if (journal.identity.role == Role::kSolo || has_batch_config || uses_gpu() ||
+      shared::load(journal.counters.faults) != 0 || shared::load(journal.device_error.serial) != 0)
     shielded(announce_pending_findings);
 }
 
@@ -99,11 +104,15 @@ void on_normal_exit(int status, void* /*unused*/) {
   } else {
     leave_cleanly();
   }
+  shielded([&] { recap_root_cause(status); });
 }
 
 }  // namespace
 
-void watch_exceptions() { watch_uncaught_exceptions(on_uncaught_exception); }
+void watch_exceptions() {
+  watch_caught_exceptions();
+  watch_uncaught_exceptions(on_uncaught_exception);
+}
 
 void hasten_exit() {
   static constinit std::atomic<bool> registered = false;
@@ -137,6 +146,7 @@ void end_process() {
 void on_immediate_exit(int status) {
   if (getpid() != state().pid) return;
   status &= 0xff;
+  record_reason_for_immediate_exit();
   record_ending(EndKind::kExit, status, 0);
   if (status != 0) {
     speak_safely();

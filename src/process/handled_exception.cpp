@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include <string>
+#include <algorithm>
 
 #include "process/python_code.h"
 #include "process/python_stack.h"
@@ -25,28 +25,81 @@ uintptr_t find_handled(const PythonLayout& layout, uintptr_t state) {
   return 0;
 }
 
+// Another thread may replace an exception's fields, so they are read as if they were another process's.
+bool is_of_type(Memory memory, uintptr_t object, std::string_view name) {
+  std::array<char, 16> found{};
+  const uintptr_t type = memory.at(object + PythonLayout::kObjectType);
+  return memory.read(memory.at(type + PythonLayout::kTypeName), found.data(), name.size() + 1) &&
+         found.data() == name;
+}
+
+bool has_room_for_exceptions() { return stack_room_used() < 50; }
+
 }  // namespace
 
-StackId record_handled_exception() {
+HandledException HandledException::find() {
   const uintptr_t state = own_thread_state();
   const uintptr_t exception = state == 0 ? 0 : find_handled(*python_layout(), state);
-  if (exception == 0 || type_name(exception) == "GeneratorExit" || stack_room_used() >= 50) return 0;
-  // Another thread may replace the arguments, so they are read as if they were another process's.
+  if (exception == 0 || type_name(exception) == "GeneratorExit") return HandledException(0);
+  const uintptr_t reason =
+      type_name(exception) == "SystemExit"
+          ? peek(exception + python_layout()->traceback + PythonLayout::kContextAfterTraceback)
+          : 0;
+  return HandledException(reason != 0 ? reason : exception);
+}
+
+std::string_view HandledException::type() const {
+  const std::string_view name = type_name(object_);
+  return name.substr(name.rfind('.') + 1);
+}
+
+std::string_view HandledException::text(std::span<char> buffer) const {
+  size_t used = type().copy(buffer.data(), buffer.size() / 2);
   const Memory memory(getpid());
-  const uintptr_t arguments = memory.at(exception + PythonLayout::kExceptionArguments);
+  const uintptr_t arguments = memory.at(object_ + PythonLayout::kExceptionArguments);
   const uintptr_t first = memory.at(arguments + PythonLayout::kObjectSize) == 0
                               ? 0
                               : memory.at(arguments + python_layout()->tuple_items);
-  std::string text(type_name(exception));
-  if (const uintptr_t type = memory.at(first + PythonLayout::kObjectType);
-      memory.at<uint32_t>(memory.at(type + PythonLayout::kTypeName)) ==
-      peek<uint32_t>(reinterpret_cast<uintptr_t>("str"))) {
-    std::array<char, 200> buffer{};
-    const std::string_view message = read_python_string(*python_layout(), memory, first, buffer);
-    text.append(": ").append(message.substr(0, message.find('\n')));
+  if (is_of_type(memory, first, "str")) {
+    used += std::string_view(": ").copy(&buffer[used], 2);
+    const std::string_view message =
+        read_python_string(*python_layout(), memory, first, buffer.subspan(used));
+    if (message.data() == &buffer[used]) used += std::min(message.find('\n'), message.size());
   }
+  return {buffer.data(), used};
+}
+
+StackId HandledException::record_traceback() const {
+  constexpr int kMostEntries = 200;
+  if (!has_room_for_exceptions()) return 0;
+  const PythonLayout& layout = *python_layout();
+  const Memory memory(getpid());
+  std::array<char, 512> file{};
+  std::array<char, 128> function{};
   StackBuilder builder;
-  builder.add("", text, 0);
+  uintptr_t entry = memory.at(object_ + layout.traceback);
+  for (int depth = 0; entry != 0 && depth < kMostEntries; ++depth) {
+    uintptr_t frame = memory.at(entry + PythonLayout::kTracebackFrame);
+    if (layout.frame_in_object != PythonLayout::kAbsent) frame = memory.at(frame + layout.frame_in_object);
+    const uintptr_t code = memory.at(frame + layout.code) & ~PythonLayout::kReferenceTag;
+    if (code == 0) break;
+    const std::string_view name =
+        read_python_string(layout, memory, memory.at(code + layout.file_name), file);
+    builder.add(
+        name.empty() ? "?" : name,
+        read_python_string(layout, memory, memory.at(code + layout.function_name), function),
+        read_python_line(layout, memory, code, memory.at<int>(entry + PythonLayout::kTracebackOffset)));
+    entry = memory.at(entry + PythonLayout::kTracebackNext);
+  }
+  return builder.id();
+}
+
+StackId record_handled_exception() {
+  const HandledException exception = HandledException::find();
+  if (!exception || !has_room_for_exceptions()) return 0;
+  std::array<char, 224> buffer{};
+  StackBuilder builder(exception.record_traceback());
+  builder.add("", exception.text(buffer), 0);
   return builder.id();
 }
 

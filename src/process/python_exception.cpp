@@ -7,6 +7,8 @@
 #include <memory>
 
 #include "journal/system.h"
+#include "process/deepspeed_config.h"
+#include "process/except_blocks.h"
 #include "process/python_objects.h"
 #include "process/python_stack.h"
 #include "process/recording.h"
@@ -116,6 +118,8 @@ int on_audit_event(const char* event, void* arguments, void* /*data*/) {
     } else if (event[0] == 'o' && strcmp(event, "open") == 0 &&
                is_called_from("torch/multiprocessing/spawn.py", "_wrap")) {
       report_caught_by_spawn();
+    } else if (event[0] == 'o' && strcmp(event, "object.__getattr__") == 0) {
+      note_attribute_read(tuple_item(arguments, 1));
     }
   } catch (const std::bad_alloc&) {
     // The program's own traceback still follows.
@@ -140,19 +144,32 @@ UncaughtException describe_exception(void* exception, void* traceback) {
   const Reference first = follow_chain(exception, [](void* /*earlier*/) {});
   const Stack frames = read_traceback(traceback);
   const bool of_optimizer = type == "RuntimeError" && may_be_of_optimizer_state(message, frames);
-  return {message.empty() ? type : type + ": " + message, record_frames(frames),
-          record_frames(read_traceback(attribute(first.get(), "__traceback__").get())),
-          of_optimizer ? find_odd_parameter(traceback) : std::nullopt};
+  const Reference first_traceback = attribute(first.get(), "__traceback__");
+  const Stack first_frames = read_traceback(first_traceback.get());
+  UncaughtException described{message.empty() ? type : type + ": " + message, record_frames(frames),
+                              record_frames(first_frames),
+                              of_optimizer ? find_odd_parameter(traceback) : std::nullopt};
+  if (may_be_of_batch_config(frames)) {
+    described.rejected_batch = find_rejected_batch(traceback, described.stack);
+  } else if (may_be_of_batch_config(first_frames)) {
+    described.rejected_batch = find_rejected_batch(first_traceback.get(), described.first_stack);
+  }
+  return described;
 }
 
-void ignore_uncaught_exceptions() { exception_handler = nullptr; }
+void ignore_uncaught_exceptions() {
+  exception_handler = nullptr;
+  set_except_block_handler(nullptr);
+}
 
 void watch_uncaught_exceptions(ExceptionHandler* handler) {
   static constinit std::atomic<bool> watching = false;
   if (!add_audit_hook || !holds_gil || !call_later || interpreter_is_up() == 0) return;
   exception_handler = handler;
   const auto add_hook = [](void* /*unused*/) {
-    if (!watching.exchange(true) && add_audit_hook(on_audit_event, nullptr) != 0) clear_error();
+    if (watching.exchange(true)) return 0;
+    if (add_audit_hook(on_audit_event, nullptr) != 0) clear_error();
+    look_into_except_blocks();
     return 0;
   };
   holds_gil() != 0 ? add_hook(nullptr) : call_later(add_hook, nullptr);

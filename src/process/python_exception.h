@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "journal/batch_config.h"
 #include "process/optimizer_state.h"
 
 namespace guard {
@@ -12,6 +13,7 @@ struct UncaughtException {
   StackId stack;
   StackId first_stack;  // of the earliest exception that was being handled when it was raised
   std::optional<OddParameter> odd_parameter;
+  std::optional<BatchConfig> rejected_batch;
 };
 
 // The caller holds the GIL.

@@ -15,6 +15,11 @@ struct PythonLayout {
   static constexpr int kObjectType = 8;
   static constexpr int kTypeName = 24;
   static constexpr int kExceptionArguments = 24;
+  static constexpr int kContextAfterTraceback = 8;  // in an exception
+  static constexpr int kTracebackNext = 16;
+  static constexpr int kTracebackFrame = 24;
+  static constexpr int kTracebackOffset = 32;
+  static constexpr int kTypeInit = 296;
   static constexpr int kObjectSize = 16;  // of a str, bytes or tuple
   static constexpr int kStringState = 32;
   static constexpr int kBytesData = 32;
@@ -31,16 +36,17 @@ struct PythonLayout {
   int ascii_data, compact_data;                                    // in a str
   int handled, handled_value, handled_before;  // in a thread state; in an entry of its exception stack
   int tuple_items;
+  int traceback, frame_in_object;  // in an exception; in a frame object
 };
 
 // To add a version: add a row, and run tests/layouts with that Python, which checks it against the headers.
 // clang-format off
 inline constexpr auto kPythonLayouts = std::to_array<PythonLayout>({
-    {10,  40,    8,  176, 24, -1,  32, 24, 96, -1,   -1, 104, 112, 120, 40,  48, 72,  144, 8, 24,  24},
-    {11,  48,   16,  152, 56,  8,  32, 48, 56, -1,  184, 112, 120, 136, 72,  48, 72,  120, 0,  8,  24},
-    {12,  48,   72,  136, 56,  0,   0,  8, 56, 70,  192, 112, 120, 136, 68,  40, 56,  104, 0,  8,  24},
-    {13, 640, 7344,  152, 72, -1,   0,  8, 56, 70,  200, 112, 120, 136, 68,  40, 56,  120, 0,  8,  24},
-    {14, 816, 7344,  152, 72, -1,   0,  8, 56, 74,  208, 112, 120, 136, 68,  40, 56,  120, 0,  8,  32},
+    {10,  40,    8,  176, 24, -1,  32, 24, 96, -1,   -1, 104, 112, 120, 40,  48, 72,  144, 8, 24,  24,  32, -1},
+    {11,  48,   16,  152, 56,  8,  32, 48, 56, -1,  184, 112, 120, 136, 72,  48, 72,  120, 0,  8,  24,  40, 24},
+    {12,  48,   72,  136, 56,  0,   0,  8, 56, 70,  192, 112, 120, 136, 68,  40, 56,  104, 0,  8,  24,  40, 24},
+    {13, 640, 7344,  152, 72, -1,   0,  8, 56, 70,  200, 112, 120, 136, 68,  40, 56,  120, 0,  8,  24,  40, 24},
+    {14, 816, 7344,  152, 72, -1,   0,  8, 56, 74,  208, 112, 120, 136, 68,  40, 56,  120, 0,  8,  32,  40, 24},
 });
 // clang-format on
 

@@ -22,7 +22,12 @@ _Static_assert(FRAME_OWNED_BY_CSTACK == 3, "kFirstShimOwner");
 _Static_assert(offsetof(PyThreadState, next) == 8 && offsetof(PyASCIIObject, length) == 16 &&
                    offsetof(PyASCIIObject, state) == 32 && offsetof(PyBytesObject, ob_sval) == 32 &&
                    offsetof(PyObject, ob_type) == 8 && offsetof(PyTypeObject, tp_name) == 24 &&
-                   offsetof(PyBaseExceptionObject, args) == 24,
+                   offsetof(PyBaseExceptionObject, args) == 24 &&
+                   offsetof(PyBaseExceptionObject, context) ==
+                       offsetof(PyBaseExceptionObject, traceback) + 8 &&
+                   offsetof(PyTracebackObject, tb_next) == 16 &&
+                   offsetof(PyTracebackObject, tb_frame) == 24 &&
+                   offsetof(PyTracebackObject, tb_lasti) == 32 && offsetof(PyTypeObject, tp_init) == 296,
                "the offsets that all versions share");
 
 int main(void) {
@@ -53,5 +58,11 @@ int main(void) {
   printf(" %zu %zu", sizeof(PyASCIIObject), sizeof(PyCompactUnicodeObject));
   AT(PyThreadState, exc_info), AT(_PyErr_StackItem, exc_value), AT(_PyErr_StackItem, previous_item);
   AT(PyTupleObject, ob_item);
+  AT(PyBaseExceptionObject, traceback);
+#if PY_MINOR_VERSION == 10
+  ABSENT;
+#else
+  AT(PyFrameObject, f_frame);
+#endif
   return 0;
 }

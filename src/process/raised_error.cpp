@@ -1,0 +1,35 @@
+#include "process/raised_error.h"
+
+#include "process/python_objects.h"
+#include "process/symbols.h"
+
+namespace guard {
+namespace {
+
+constinit Import<int()> has_gil("PyGILState_Check");
+constinit Import<void(void**, void**, void**)> fetch_error("PyErr_Fetch");
+constinit Import<void(void*, void*, void*)> restore_error("PyErr_Restore");
+
+// Python's functions may not be called while an error is set.
+struct SetAside {
+  SetAside() { fetch_error(&type, &value, &traceback); }
+  ~SetAside() { restore_error(type, value, traceback); }
+  SetAside(const SetAside&) = delete;
+  SetAside& operator=(const SetAside&) = delete;
+
+  void* type = nullptr;
+  void* value = nullptr;
+  void* traceback = nullptr;
+};
+
+}  // namespace
+
+std::string describe_raised_error() {
+  if (!has_gil || !fetch_error || !restore_error || has_gil() == 0) return "";
+  const SetAside error;
+  if (error.value == nullptr || error.traceback != nullptr) return "";
+  return python::text_of(python::attribute(error.type, "__name__").get()) + ": " +
+         python::text_of(error.value);
+}
+
+}  // namespace guard

@@ -1,0 +1,158 @@
+// When an exception that a rank caught is blamed for what follows, and when it is not.
+#include <gmock/gmock.h>
+
+#include <csignal>
+
+#include "checks/root_cause.h"
+#include "golden.h"
+#include "journal/shared.h"
+#include "made_job.h"
+#include "report/text.h"
+
+namespace guard::testing {
+namespace {
+
+class CaughtErrors : public ::testing::Test {
+ protected:
+  static Stack in_finder(int line) {
+    return {{"/home/user/train.py", "<module>", 90},
+            {"/v/site-packages/accelerate/utils/memory.py", "decorator", 159},
+            {"/home/user/train.py", "train", line}};
+  }
+
+  void catch_error(int rank, CaughtError Caught::*kind, const char* text, const Stack& stack) {
+    Journal& journal = job_.journal(rank);
+    CaughtError& error = journal.caught.*kind;
+    journal.caught.serial = 1;
+    error = {job_.now(), journal.counters.calls, journal.counters.backward_passes, job_.stack(rank, stack),
+             error.count + 1};
+    shared::set_text(error.text, text);
+  }
+  void run_out(int rank, const Stack& stack = at_line(40)) {
+    catch_error(rank, &Caught::out_of_memory,
+                "OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.", stack);
+  }
+  void step() {
+    for (const int rank : {0, 1, 2}) {
+      job_.end(rank, job_.issue(rank, collective(Op::kAllReduce, tensor({9}))));
+      ++job_.journal(rank).counters.backward_passes;
+    }
+  }
+  void part(int odd_rank, const Call& odd, const Stack& odd_place = at_line(1)) {
+    for (const int rank : {0, 1, 2})
+      job_.issue(rank, rank == odd_rank ? odd : collective(Op::kAllReduce, tensor({9})),
+                 rank == odd_rank ? odd_place : at_line(1));
+  }
+  void lose_rank_1(EndKind kind, int code) {
+    job_.end_process(1, kind, code);
+    for (const int rank : {0, 2}) {
+      job_.end(rank, job_.issue(rank, collective(Op::kAllReduce, tensor({9}))), CallState::kFailed);
+      job_.end_process(rank, EndKind::kExit, 1);
+    }
+  }
+  std::string cause() const { return root_cause_text(job_.findings().at(0)); }
+  bool mentions_memory() const {
+    return render(job_.findings().at(0), false).find("memory") != std::string::npos;
+  }
+
+  MadeJob job_{3};
+};
+
+TEST_F(CaughtErrors, Golden) {
+  step();
+  run_out(1, in_finder(40));
+  part(1, collective(Op::kAllGather, tensor({1})), in_finder(22));
+  expect_golden(job_, "caught-out-of-memory");
+}
+
+TEST_F(CaughtErrors, ASmallerTensorFollowsFromARetry) {
+  run_out(1);
+  part(1, collective(Op::kAllReduce, tensor({4})));
+  EXPECT_THAT(cause(), ::testing::StartsWith("rank 1, at train.py:40 in <module>, raised OutOfMemoryError"));
+}
+
+TEST_F(CaughtErrors, ALargerTensorDoesNot) {
+  run_out(1);
+  part(1, collective(Op::kAllReduce, tensor({12})));
+  EXPECT_FALSE(mentions_memory());
+}
+
+TEST_F(CaughtErrors, NorDoesAnotherDtype) {
+  run_out(1);
+  part(1, collective(Op::kAllReduce, tensor({9}, kBfloat16)));
+  EXPECT_FALSE(mentions_memory());
+}
+
+TEST_F(CaughtErrors, NorDoesAnotherRanksFault) {
+  run_out(1);
+  part(2, collective(Op::kBarrier));
+  EXPECT_FALSE(mentions_memory());
+}
+
+TEST_F(CaughtErrors, AnErrorOnEveryRankSetsNoneApart) {
+  for (const int rank : {0, 1, 2}) run_out(rank, in_finder(40));
+  part(1, collective(Op::kBarrier), in_finder(22));
+  EXPECT_FALSE(mentions_memory());
+}
+
+TEST_F(CaughtErrors, OneMoreThanTheOthersDoes) {
+  for (const int rank : {0, 1, 2, 1}) run_out(rank, in_finder(40));
+  part(1, collective(Op::kBarrier), in_finder(22));
+  EXPECT_THAT(cause(), ::testing::StartsWith("rank 1,"));
+}
+
+TEST_F(CaughtErrors, TheMajorityMayBeTheOnesThatRanOut) {
+  for (const int rank : {0, 2}) run_out(rank);
+  part(1, collective(Op::kBarrier));
+  EXPECT_EQ(job_.findings().at(0).culprits, (std::vector{0, 2}));
+}
+
+TEST_F(CaughtErrors, OneThatStepsHaveFollowedIsOnlyMentioned) {
+  run_out(1);
+  step();
+  part(1, collective(Op::kBarrier));
+  EXPECT_EQ(cause(), "");
+  EXPECT_TRUE(mentions_memory());
+}
+
+TEST_F(CaughtErrors, ARestartIsOverOnceEveryRankHasLeftTheFinder) {
+  run_out(1, in_finder(40));
+  step();
+  part(1, collective(Op::kBarrier));
+  EXPECT_EQ(cause(), "");
+}
+
+TEST_F(CaughtErrors, ARankThatSkipsItsLastBatchIsLost) {
+  step();
+  run_out(1);
+  lose_rank_1(EndKind::kExit, 0);
+  EXPECT_THAT(cause(), ::testing::HasSubstr("OutOfMemoryError"));
+}
+
+TEST_F(CaughtErrors, OneThatWasLoggedIsWhyTheRankExited) {
+  catch_error(1, &Caught::parting, "KeyError: 'id'", at_line(7));
+  lose_rank_1(EndKind::kExit, 1);
+  EXPECT_EQ(cause(), "rank 1, at train.py:7 in <module>, raised KeyError: 'id'");
+}
+
+TEST_F(CaughtErrors, ButNotLongAfterwards) {
+  catch_error(1, &Caught::parting, "KeyError: 'id'", at_line(7));
+  job_.pass(100 * kSecond);
+  lose_rank_1(EndKind::kExit, 1);
+  EXPECT_EQ(cause(), "");
+}
+
+TEST_F(CaughtErrors, NorWhyItCrashed) {
+  catch_error(1, &Caught::parting, "KeyError: 'id'", at_line(7));
+  lose_rank_1(EndKind::kSignal, SIGSEGV);
+  EXPECT_EQ(cause(), "");
+}
+
+TEST_F(CaughtErrors, NorIfItNeverLeftALibrary) {
+  catch_error(1, &Caught::parting, "ImportError: x", {{"/v/site-packages/torch/__init__.py", "<module>", 5}});
+  lose_rank_1(EndKind::kExit, 1);
+  EXPECT_EQ(cause(), "");
+}
+
+}  // namespace
+}  // namespace guard::testing
