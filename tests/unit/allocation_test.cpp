@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "cluster/task_set.h"
 #include "golden.h"
 #include "journal/shared.h"
 #include "made_job.h"
@@ -86,6 +87,19 @@ TEST(SeparateTasks, ATakenPortCountsOnlyIfTheTaskFails) {
   EXPECT_THAT(checks_of(job), ElementsAre());
   job.end_process(0, EndKind::kExit, 1);
   EXPECT_THAT(checks_of(job), ElementsAre("launch-mismatch"));
+}
+
+TEST(SeparateTasks, AWorldIsInsideATaskOnlyIfAllOfItsRanksAre) {
+  MadeJob job(2);
+  Journal& first = job.journal(0);
+  Journal& second = job.journal(1);
+  first.placement = second.placement = {.serial = 1, .task = 3, .tasks = 4};
+  EXPECT_TRUE(is_inside_one_task({&first, &second}));
+  EXPECT_FALSE(is_inside_one_task({&first}));
+  second.placement.task = 2;
+  EXPECT_FALSE(is_inside_one_task({&first, &second}));
+  first.placement = second.placement = {.serial = 1, .task = 0, .tasks = 1};
+  EXPECT_FALSE(is_inside_one_task({&first, &second}));
 }
 
 TEST(IdleGpus, Golden) {

@@ -97,14 +97,6 @@ int examine_alone(const std::string& python, const Settings& settings) {
   return std::max(run_python(python, {kProbe}), settings.problems.empty() ? 0 : 1);
 }
 
-// Empty if the launch has no name by which its processes could find one file.
-std::string meeting_file(const Placement& placement, const Settings& settings) {
-  const TaskSet tasks = own_task_set(placement);
-  const bool is_shared = tasks.is_job_wide && access(settings.shared.c_str(), W_OK) == 0;
-  const std::string folder = tasks.make_folder(is_shared ? settings.shared : settings.runs);
-  return folder.empty() ? "" : folder + "/doctor";
-}
-
 int examine_job(const std::string& python, const Placement& placement, const Settings& settings,
                 double wait) {
   // For one process, accelerate sets no rank, and any that there is belongs to the task around it.
@@ -116,17 +108,21 @@ int examine_job(const std::string& python, const Placement& placement, const Set
                          : placement.launcher == LauncherKind::kVariables ? "RANK and WORLD_SIZE"
                                                                           : launcher_name(placement.launcher);
   const bool is_alone = placement.world_size < 2 && placement.tasks < 2;
+  const TaskSet tasks = own_task_set(placement);
+  const bool shares_file = tasks.is_job_wide && access(settings.shared.c_str(), W_OK) == 0;
+  const std::string folder = is_alone ? "" : tasks.make_folder(shares_file ? settings.shared : settings.runs);
   const std::string orders = to_json(Value::Object{
       {"launcher", launcher},
       {"rank", is_lone_accelerate ? 0 : placement.rank},
       {"size", is_lone_accelerate ? 1 : placement.world_size},
       {"local_rank", placement.local_rank >= 0 ? placement.local_rank : number_variable("SLURM_LOCALID")},
-      {"local_size", placement.local_size > 0 ? placement.local_size : own_task_set(placement).on_this_node},
+      {"local_size", placement.local_size > 0 ? placement.local_size : tasks.on_this_node},
       {"task_launcher", launcher_name(placement.task_launcher)},
       {"task", placement.task},
       {"tasks", placement.tasks},
       {"starts_ranks", starts_ranks},
-      {"meeting_file", is_alone ? "" : meeting_file(placement, settings)},
+      {"meeting_file", folder.empty() ? "" : folder + "/doctor"},
+      {"shares_file", shares_file},
       {"version", GUARD_VERSION},
       {"wait", wait},
       {"problems",

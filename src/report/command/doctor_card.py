@@ -22,10 +22,11 @@ class Orders:
     task: int
     tasks: int
     starts_ranks: bool  # the launcher is one that starts several processes inside a task
-    meeting_file: str  # other nodes may or may not see it
+    meeting_file: str
     version: str
     wait: float
     problems: list[str]
+    shares_file: bool = False  # the other nodes should see `meeting_file` too
 
     @property
     def is_inside_task(self) -> bool:

@@ -108,7 +108,7 @@ class Meeting:
         self.launcher_hosts = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
         self.network: Board | None = None
         self.file: Board | None = None
-        if orders.meeting_file and not orders.is_inside_task:
+        if orders.meeting_file and not orders.is_inside_task and (card.address or orders.shares_file):
             with contextlib.suppress(RuntimeError):
                 board = Board(distributed.FileStore(orders.meeting_file, -1))
                 board.store.check([Board.OPEN])  # some file systems have no locks
@@ -195,7 +195,8 @@ class Meeting:
         tasks = 0 if self.orders.is_inside_task else self.orders.tasks
         for _ in until(self.orders.wait if self.boards else 0):
             cards = [self.card, *(card for board in self.boards for card in board.collect())]
-            if len(cards) >= max(tasks, *(card.size for card in cards)):
+            hears_all = self.network is not None or self.orders.shares_file
+            if len(cards) >= (max(tasks, *(card.size for card in cards)) if hears_all else self.orders.local_size):
                 break
         return cards
 

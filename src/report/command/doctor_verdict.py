@@ -202,7 +202,9 @@ def judge(orders: Orders, cards: list[Card], has_waited: bool) -> list[Line]:
     ]
     lines.sort(key=lambda line: {"warning": 1, "problem": 2}.get(line.label, 0))
     problems = sum(line.label == "problem" for line in lines)
-    return [*lines, Line("verdict", counted(problems, "problem") if problems else "no problem found")]
+    warnings = sum(line.label == "warning" for line in lines)
+    verdict = counted(problems, "problem") if problems else "no problem found"
+    return [*lines, Line("verdict", verdict + (f", {counted(warnings, 'warning')}" if warnings else ""))]
 
 
 def complaint(card: Card) -> Line:
