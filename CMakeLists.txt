@@ -94,6 +94,10 @@ if(GUARD_BUILD_TESTS)
   target_compile_definitions(unit_tests PRIVATE GUARD_GOLDEN_DIR="${PROJECT_SOURCE_DIR}/tests/unit/golden")
   target_compile_options(unit_tests PRIVATE -O0)
 
+  file(GLOB thread_sources CONFIGURE_DEPENDS tests/threads/*.cpp)
+  add_executable(thread_tests ${thread_sources})
+  target_link_libraries(thread_tests PRIVATE guard_journal GTest::gtest_main)
+
   add_executable(many_nodes bench/many_nodes.cpp bench/made_node.cpp)
   target_link_libraries(many_nodes PRIVATE guard_cluster CLI11::CLI11 Threads::Threads)
   target_link_options(many_nodes PRIVATE LINKER:--wrap=send,--wrap=recv)

@@ -71,8 +71,10 @@ def ranks_of(path: Path):
 
 def launch(job, path: Path, **variables):
     ranks = ranks_of(path)
-    if path.stem in ON_TORCHRUN or (path.parent.name == "faulty" and ranks > 1):
+    if path.stem in ON_TORCHRUN:
         return job.start(*torchrun(ranks, path), **variables)
+    if path.parent.name == "faulty" and ranks > 1:
+        return job.forked("launcher.py", "--standalone", f"--nproc-per-node={ranks}", path, **variables)
     return job.forked_ranks(ranks, path, **variables)
 
 

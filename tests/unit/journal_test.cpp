@@ -1,10 +1,7 @@
 #include <gmock/gmock.h>
 
-#include <barrier>
 #include <random>
-#include <thread>
 
-#include "journal/call_index.h"
 #include "journal/shared.h"
 #include "journal/writer.h"
 #include "made_job.h"
@@ -29,51 +26,6 @@ TEST(Journal, AFullStackTableGivesNoStackInsteadOfAWrongOne) {
   for (uint32_t line = 1; line < Journal::kNodes; ++line) job.stack(0, at_line(static_cast<int>(line)));
   EXPECT_EQ(job.stack(0, at_line(-1)), 0U);
   EXPECT_EQ(job.stack(0, at_line(0)), first);
-}
-
-TEST(Journal, ReadersNeverSeeATornCall) {
-  MadeJob job(1);
-  Journal& journal = job.journal(0);
-  std::atomic<bool> done = false;
-  std::jthread writer([&] {
-    for (int64_t i = 0; !done; ++i) {
-      Call call = collective(Op::kAllReduce, tensor({i}));
-      call.number = i;
-      call.state = CallState::kFinished;
-      write_call(journal, journal.groups[0], call);
-    }
-  });
-  for (size_t seen = 0; seen < 100'000;) {
-    for (const Call& call : take_snapshot(journal).calls) {
-      EXPECT_EQ(call.tensor.numel, static_cast<int64_t>(call.number));
-      ++seen;
-    }
-  }
-  done = true;
-}
-
-TEST(Journal, OfTwoRanksAtLeastOneSeesTheOther) {
-  constexpr int kRounds = 5000;
-  MadeJob job(2);
-  std::barrier together(2);
-  std::array<std::array<bool, kRounds>, 2> saw{};
-  const auto play = [&](int rank) {
-    for (int round = 0; round < kRounds; ++round) {
-      Call call = collective(Op::kAllReduce, tensor({1 + rank}));
-      call.number = round;
-      call.state = CallState::kFinished;
-      together.arrive_and_wait();
-      write_call(job.journal(rank), job.journal(rank).groups[0], call);
-      const IndexKey key(call, rank);
-      const uint64_t entry =
-          shared::load(job.journal(1 - rank).index[key.position(0)], std::memory_order_seq_cst);
-      saw[rank][round] = key.same_call(entry) && !key.same_signature(entry);
-    }
-  };
-  std::thread other(play, 1);
-  play(0);
-  other.join();
-  for (int round = 0; round < kRounds; ++round) ASSERT_TRUE(saw[0][round] || saw[1][round]) << round;
 }
 
 // The sanitizers are the judge here: whatever is in a file, reading it must stay in bounds.
