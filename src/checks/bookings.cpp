@@ -88,10 +88,30 @@ bool disagree(const Claims& claims) {
          !rival_claims(claims).empty();
 }
 
+// A rank that joins a later world counts worlds differently, so its place may be that of a group which was
+// settled before it came.
+void drop_earlier_worlds(Claims& claims) {
+  Nanos last_came = 0;
+  for (const Claim& claim : claims) {
+    for (const Booking& world : claim.process->bookings->bookings) {
+      if (world.is_default != 0 && world.taken <= claim.booking->taken)
+        last_came = std::max(last_came, world.taken);
+    }
+  }
+  std::erase_if(claims, [&](const Claim& claim) {
+    const Nanos connected = claim.group != nullptr ? claim.group->connected : 0;
+    const Nanos settled = connected != 0             ? connected
+                          : claim.booking->left != 0 ? claim.booking->left
+                                                     : ended_at(*claim.process);
+    return settled != 0 && settled < last_came;
+  });
+}
+
 // Gloo connects at once, and so pairs each rank with whichever wrote to the store last. NCCL's ranks may be
 // lucky every time, if they happen to come in order.
 std::optional<Finding> check_members(const Roster& roster, Claims claims) {
   std::erase_if(claims, [](const Claim& claim) { return !claim.uses_store; });
+  drop_earlier_worlds(claims);
   if (claims.empty() || !disagree(claims)) return std::nullopt;
   const bool is_proved = std::ranges::any_of(claims, [](const Claim& claim) {
     return claim.is_blocked || (claim.group != nullptr && claim.group->backend == Backend::kGloo);
@@ -197,7 +217,7 @@ void describe_sizes(Finding& finding, const Claims& claims, const std::vector<Pa
 }
 
 // A process may come early for the world that follows one that works, or take the place of one that has gone.
-std::optional<Finding> check_world(Claims claims) {
+std::optional<Finding> check_world(Claims claims, Nanos now) {
   const auto is_in_trouble = [](const Claim& claim) {
     return claim.is_blocked || claim.is_stalled || claim.has_failed;
   };
@@ -213,7 +233,7 @@ std::optional<Finding> check_world(Claims claims) {
   if (claims.empty()) return std::nullopt;
   const std::vector<Party> sizes = parties_by(claims, [](const Booking& booking) { return booking.size; });
   const Claims rivals = rival_claims(claims);
-  if (sizes.size() == 1 && rivals.empty()) return check_world_size(claims);
+  if (sizes.size() == 1 && rivals.empty()) return check_world_size(claims, now);
 
   Claims joining = claims;
   std::erase_if(joining, [&](const Claim& claim) {
@@ -239,7 +259,7 @@ std::vector<Finding> check_bookings(const Roster& roster, const std::vector<Wait
   };
   for (Claims& claims : find_claims(roster, waits)) {
     std::optional<Finding> finding = claims.front().booking->is_default != 0
-                                         ? check_world(std::move(claims))
+                                         ? check_world(std::move(claims), roster.job().now)
                                          : check_members(roster, std::move(claims));
     if (finding && (!first || order(*finding) < order(*first))) first = std::move(finding);
   }

@@ -57,10 +57,10 @@ const Placement* Claim::placement() const {
 
 std::vector<Claims> find_claims(const Roster& roster, const std::vector<Wait>& waits) {
   std::map<uint64_t, Claims> by_place;
-  auto next = waits.begin();
+  const Wait* next = waits.data();
   for (const Process& process : roster.job().processes) {
-    const auto first = next;
-    while (next != waits.end() && next->process == &process) ++next;
+    const auto* const first = next;
+    while (next != waits.data() + waits.size() && next->process == &process) ++next;
     if (!process.bookings) continue;
     for (const Booking& booking : process.bookings->bookings) {
       if (booking.place == 0 || booking.size < 1) continue;

@@ -77,31 +77,39 @@ bool are_all_that_started(const Claims& claims, int started) {
   return std::ssize(ranks) == started && ranks.size() == claims.size();
 }
 
-// A store at an address that the program chose may be meant for ranks from elsewhere. The launcher's own is
-// not.
-bool can_bring_nobody(const Claim& claim) {
+// A store at an address that the program chose is likely to be meant for ranks from elsewhere.
+bool is_stuck_at_launchers_store(const Claim& claim) {
   return claim.is_blocked && claim.booking->port != 0 &&
-         claim.booking->port == claim.placement()->store_port && claim.booking->may_have_kin == 0 &&
+         claim.booking->port == claim.placement()->store_port &&
+         claim.booking->newcomers != Newcomers::kKin &&
          claim.process->census.taken >= claim.wait->slot.since && !has_free_thread(*claim.process);
 }
 
-std::optional<Finding> check_too_large(const Claims& claims) {
+std::optional<Finding> check_too_large(const Claims& claims, Nanos now) {
   const int size = claims.front().booking->size;
   const Placement* placement = claims.front().placement();
   if (placement == nullptr || placement->world_size >= size ||
       !are_all_that_started(claims, placement->world_size))
     return std::nullopt;
-  const bool is_proved = std::ranges::all_of(claims, can_bring_nobody);
-  const auto has_waited_long = [](const Claim& claim) { return claim.is_stalled || claim.has_failed; };
+  constexpr Nanos kTimeForNewcomers = 8 * kSecond;
+  const bool is_stuck = std::ranges::all_of(claims, is_stuck_at_launchers_store);
+  const bool is_proved = is_stuck && std::ranges::all_of(claims, [](const Claim& claim) {
+                           return claim.booking->newcomers == Newcomers::kNoWay;
+                         });
+  const auto has_waited_long = [&](const Claim& claim) {
+    return claim.is_stalled || claim.has_failed ||
+           (is_stuck && now - claim.wait->since() >= kTimeForNewcomers);
+  };
   if (!is_proved && std::ranges::none_of(claims, has_waited_long)) return std::nullopt;
   Finding finding = describe_size(claims, "world_too_large", is_proved);
   finding.summary = fmt::format("the program asks for {} ranks, and {}", size, started_text(*placement));
-  append(finding.lines, {{},
-                         {fmt::format("  Every rank that was started has come. {} {}.",
-                                      size - placement->world_size == 1
-                                          ? "The other"
-                                          : fmt::format("The other {}", size - placement->world_size),
-                                      is_proved ? "never will" : "can only come from another launch")}});
+  append(finding.lines,
+         {{},
+          {fmt::format(
+              "  Every rank that was started has come. {} {}.",
+              size - placement->world_size == 1 ? "The other"
+                                                : fmt::format("The other {}", size - placement->world_size),
+              is_proved ? "never will" : "can only come from another launch, so the job is left waiting")}});
   finding.help = {fmt::format(
       "{}. The world's size is the number of processes, and not of GPUs. For {} ranks, start that many.",
       take_size_from(*placement), size)};
@@ -110,9 +118,9 @@ std::optional<Finding> check_too_large(const Claims& claims) {
 
 }  // namespace
 
-std::optional<Finding> check_world_size(const Claims& claims) {
+std::optional<Finding> check_world_size(const Claims& claims, Nanos now) {
   auto finding = check_too_small(claims);
-  return finding ? finding : check_too_large(claims);
+  return finding ? finding : check_too_large(claims, now);
 }
 
 }  // namespace guard

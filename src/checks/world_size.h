@@ -6,6 +6,6 @@
 namespace guard {
 
 // The claims are to a default group, and agree with each other.
-std::optional<Finding> check_world_size(const Claims& claims);
+std::optional<Finding> check_world_size(const Claims& claims, Nanos now);
 
 }  // namespace guard

@@ -2,10 +2,9 @@
 //
 // Each starts with a `serial` that is zero while it is absent, and is a member of Journal and of Process. It
 // may have these members, which are called on a snapshot:
-//   visit_times(visit), visit_stacks(visit)  pass each Nanos or StackId to `visit` by reference
-//   repair()                                 brings counts within bounds, whatever a damaged file has
-//   supplied abridge(process, ranks)                  false if the other nodes of a job of that size do not
-//   need it
+// - visit_times(visit) and visit_stacks(visit) pass each Nanos or StackId to `visit` by reference.
+// - repair() brings counts within bounds, whatever a damaged file has supplied.
+// - abridge(process, ranks) is false if the other nodes of a job of that size do not need the record.
 #pragma once
 
 #include "journal/batch_config.h"

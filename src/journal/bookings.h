@@ -13,6 +13,13 @@ struct Members {
   int32_t count;
 };
 
+// How a default group could get ranks that the launcher did not start.
+enum class Newcomers : uint8_t {
+  kNoWay,
+  kByAddress,  // the store's port was known before the launch
+  kKin,        // the process has children, or a parent other than the launcher
+};
+
 // A process's claim to one rank of one group.
 struct Booking {
   uint64_t place;  // equal for all that meet under one name in one store, whatever size each has passed
@@ -26,7 +33,7 @@ struct Booking {
   StackId stack;
   uint16_t port;
   uint8_t is_default;
-  uint8_t may_have_kin;  // it has children, or a parent other than the launcher, which may bring more ranks
+  Newcomers newcomers;
 };
 
 struct Bookings {

@@ -34,9 +34,17 @@ uint64_t store_identity(uint64_t address, uint16_t port) {
   return hash_of(address, machine_id(), network.st_ino, std::string_view(host_name()));
 }
 
-bool may_have_kin() {
-  const std::string inherited = read_file(fmt::format("/proc/{}/environ", getppid())).value_or("");
-  return inherited.find("LOCAL_RANK=") != std::string::npos || !list_descendants(getpid()).empty();
+// torchrun --standalone makes up a UUID for the run, and lets the system choose the port.
+Newcomers possible_newcomers() {
+  const auto of_parent = [](const char* file) {
+    return read_file(fmt::format("/proc/{}/{}", getppid(), file)).value_or("");
+  };
+  if (of_parent("environ").find("LOCAL_RANK=") != std::string::npos || !list_descendants(getpid()).empty())
+    return Newcomers::kKin;
+  const std::string run = environment_value("TORCHELASTIC_RUN_ID");
+  const bool is_standalone = run.size() == 36 && std::ranges::count(run, '-') == 4 &&
+                             (of_parent("cmdline") + of_parent("environ")).find(run) == std::string::npos;
+  return is_standalone ? Newcomers::kNoWay : Newcomers::kByAddress;
 }
 
 template <class Change>
@@ -62,7 +70,7 @@ void change_own_booking(Change change) {
 void add_booking(Booking booking) {
   own_booking = booking.taken = now();
   booking.stack = record_own_stack();
-  booking.may_have_kin = booking.is_default != 0 && may_have_kin() ? 1 : 0;
+  if (booking.is_default != 0) booking.newcomers = possible_newcomers();
   change_bookings([&](auto& bookings) {
     *std::ranges::min_element(bookings, {}, [](const Booking& old) {
       return std::tuple(old.place != 0 && old.left == 0, old.left == 0 && old.is_default != 0, old.taken);

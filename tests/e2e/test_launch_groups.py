@@ -28,13 +28,17 @@ def test_a_world_too_large_for_torchrun_is_ended_on_nccl(gpu_job):
     assert_explained(gpu_job, "world_too_large", [], *shows)
 
 
-def test_a_larger_world_waits_for_ranks_from_another_launch(job):
-    address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "GUARD_STALL": 3}
-    for rank in range(2):
-        job.forked(WORLDS, "RANK", 3, RANK=rank, WORLD_SIZE=2, **address)
-    job.wait_for("more: guard report").forked(WORLDS, 2, 3, **address).wait()
-    assert job.statuses == [0, 0, 0] and job.stdout.count("COUNTED 3") == 3
+def test_a_larger_world_at_a_known_port_waits_for_ranks_from_another_launch(job):
+    port = free_port()
+    launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    job.forked("launcher.py", *launch, PROGRAMS / WORLDS, "RANK", 3).wait_for("more: guard report")
     assert_explained(job, "world_too_large", [], "can only come from another launch", severity="warning")
+    job.forked(WORLDS, 2, 3, f"tcp://127.0.0.1:{port}").wait()
+    assert job.statuses == [0, 0] and job.stdout.count("COUNTED") == 3
+
+
+def test_a_world_that_grows_is_left_alone(job):
+    job.forked("growing_world.py", free_port()).wait().assert_healthy()
 
 
 def test_a_world_of_the_launchers_children_is_left_alone(job):

@@ -69,7 +69,7 @@ def rejected_and_caught(rank):
     try:
         DistributedDataParallel(classifier() if rank else torch.nn.Linear(4, 4))
     except RuntimeError as error:
-        print("CAUGHT", error)
+        print(f"CAUGHT {error}")
 
 
 def fails_of_something_else(rank):

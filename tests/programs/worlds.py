@@ -22,7 +22,7 @@ def run(index):
     dist.init_process_group(BACKEND, *sys.argv[3:], rank=rank, world_size=size)  # joins
     ones = torch.ones(1).to("cuda" if BACKEND == "nccl" else "cpu")
     dist.all_reduce(ones)
-    print("COUNTED", int(ones.item()))
+    sys.stdout.write(f"COUNTED {int(ones.item())}\n")
     dist.barrier()
     dist.destroy_process_group()
 

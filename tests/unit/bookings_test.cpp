@@ -68,11 +68,11 @@ TEST(Bookings, AWorldTooLargeForTheLaunchersStoreIsStopped) {
 
 TEST(Bookings, AWorldThatOthersMayStillJoinGetsOnlyTheWarningOfALongWait) {
   using Way = void(MadeJob&);
-  for (Way* way :
-       std::initializer_list<Way*>{[](MadeJob& job) { job.journal(1).placement.store_port = 0; },
-                                   [](MadeJob& job) { job.journal(1).bookings.bookings[0].may_have_kin = 1; },
-                                   [](MadeJob& job) { job.journal(1).threads[0].short_deadline = 1; },
-                                   [](MadeJob& job) { job.add_thread(1, at_line(3)); }}) {
+  for (Way* way : std::initializer_list<Way*>{
+           [](MadeJob& job) { job.journal(1).placement.store_port = 0; },
+           [](MadeJob& job) { job.journal(1).bookings.bookings[0].newcomers = Newcomers::kKin; },
+           [](MadeJob& job) { job.journal(1).threads[0].short_deadline = 1; },
+           [](MadeJob& job) { job.add_thread(1, at_line(3)); }}) {
     MadeJob job = joining({0, 1}, 4);
     way(job);
     job.pass(50 * kSecond);
@@ -80,6 +80,15 @@ TEST(Bookings, AWorldThatOthersMayStillJoinGetsOnlyTheWarningOfALongWait) {
     job.pass(11 * kSecond);
     EXPECT_EQ(verdict_of(job), "launch-mismatch warning");
   }
+}
+
+TEST(Bookings, ALaunchersStoreAtAKnownPortGetsAnEarlyWarning) {
+  MadeJob job = joining({0, 1}, 4);
+  for (const int rank : {0, 1}) job.journal(rank).bookings.bookings[0].newcomers = Newcomers::kByAddress;
+  job.pass(5 * kSecond);
+  EXPECT_EQ(verdict_of(job), "");
+  job.pass(4 * kSecond);
+  EXPECT_EQ(verdict_of(job), "launch-mismatch warning");
 }
 
 TEST(Bookings, TheSizeIsNotBlamedWhileAStartedRankIsAway) {
