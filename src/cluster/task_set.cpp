@@ -77,6 +77,11 @@ std::string TaskSet::make_folder(const std::string& parent) const {
   }
 }
 
+bool is_from_rank_launcher(const Placement& placement) {
+  return placement.by_accelerate != 0 || placement.launcher == LauncherKind::kTorchrun ||
+         placement.launcher == LauncherKind::kDeepSpeed;
+}
+
 TaskSet own_task_set(const Placement& placement) {
   if (placement.task_launcher == LauncherKind::kNone) return {};
   const auto named = [](uint64_t hash) { return fmt::format("{:016x}", hash); };

@@ -18,7 +18,11 @@ struct TaskSet {
   std::string make_folder(const std::string& parent) const;
 };
 
-// The name is empty if neither launcher started this process.
+// Whether torchrun, deepspeed or accelerate started it, each of which can start several ranks inside one
+// task.
+bool is_from_rank_launcher(const Placement& placement);
+
+// The name is empty if neither srun nor mpirun started this process.
 TaskSet own_task_set(const Placement& placement);
 
 // The task of the same launch that a process of this node belongs to, or -1.

@@ -2,13 +2,17 @@
 
 import dataclasses
 import json
+import os
 import shutil
+import signal
 import socket
+import subprocess
 import sys
+import time
 
 import pytest
 from gpu import needs_standins
-from harness import GUARD, ROOT, free_port, torchrun
+from harness import GUARD, PATIENCE, ROOT, free_port, torchrun
 
 sys.path.append(str(ROOT / "src" / "report" / "command"))
 from doctor_card import Card, Orders  # noqa: E402
@@ -45,7 +49,7 @@ class TestUnderSlurm:
         assert "address differs: n1:29612 for ranks 0-1 (n1); n1:29613 for rank 2 (n2)" in said
         assert "on n1, 2 ranks have 1 GPU between them" in said
         assert "; 2.21.5 for rank 2 (n2)" in said and "the version of the driver differs" in said
-        assert slurm_job.statuses == [1] and said.endswith("verdict 5 problems")
+        assert slurm_job.statuses == [1] and said.endswith("verdict 4 problems, 1 warning")
 
 
 def test_under_torchrun(job):
@@ -62,18 +66,64 @@ def test_a_port_in_use_under_mpirun(job):
     assert job.statuses == [1] and "has a port that is already in use" in said and said.endswith("verdict 1 problem")
 
 
-def with_no_file(job, ranks, size, wait=170, **variables):
-    """Processes that have only the store in common."""
+def start_doctors(job, ranks, size, wait=170, meeting_file="", problems=(), **variables):
     address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()} | variables
     for rank in ranks:
-        orders = Orders("a script", rank, size, 0, -1, "", -1, -1, False, "", "1", wait, [])
+        orders = Orders("a script", rank, size, -1, "", -1, -1, False, meeting_file, "1", wait, list(problems))
         job.forked("doctor.py", json.dumps(dataclasses.asdict(orders)), **address)
-    return job.wait()
+    return job
+
+
+def with_no_file(job, *arguments, **options):
+    """Processes that have only the store in common."""
+    return start_doctors(job, *arguments, **options).wait()
+
+
+BARE = {"RANK": "1", "LOCAL_RANK": "1", "WORLD_SIZE": "2"}
+TASK = {"SLURM_PROCID": "1", "SLURM_LOCALID": "1", "SLURM_STEP_NUM_TASKS": "2"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "options", "on_terminal", "is_job"),
+    [
+        (BARE, [], False, False),
+        (BARE | {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1"}, [], False, False),
+        (BARE, ["--wait=1"], False, True),
+        (TASK, [], False, True),
+        (TASK, [], True, False),
+        (TASK, ["--alone"], False, False),
+        (BARE | {"TORCHELASTIC_RUN_ID": "a"}, [], True, True),
+    ],
+)
+def test_only_a_launched_doctor_looks_for_a_job(tmp_path, variables, options, on_terminal, is_job):
+    """With a broken torch, either kind ends at once, and must say all that is wrong."""
+    (tmp_path / "torch.py").write_text("raise ImportError('broken wheel')")
+    environment = os.environ | variables | {"GUARD_DIR": tmp_path, "PYTHONPATH": tmp_path, "GUARD_MODE": "typo"}
+    keyboard, terminal = os.openpty()
+    with open(keyboard), open(terminal):
+        stdin = terminal if on_terminal else subprocess.DEVNULL
+        result = subprocess.run([*DOCTOR, *options], env=environment, stdin=stdin, capture_output=True, text=True)
+    assert result.returncode == 2 and "broken wheel" in result.stderr and "GUARD_MODE=typo" in result.stdout
+    assert result.stdout.startswith("library  ") != is_job
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_doctor_does_not_spoil_the_next(job, ending):
+    meeting = job.directory / "meeting"
+    start_doctors(job, [0], 2, meeting_file=str(meeting))
+    deadline = time.monotonic() + PATIENCE
+    while not meeting.exists() or b"ready" not in meeting.read_bytes():
+        assert time.monotonic() < deadline, job.stderr
+        time.sleep(0.02)
+    os.kill(job.processes[0].pid, ending)
+    start_doctors(job.wait(), [0, 1], 2, meeting_file=str(meeting)).wait()
+    assert job.statuses == [2, 0, 0] and "all heard from" in verdict_of(job)
 
 
 def test_the_wait_is_bounded(job):
     with_no_file(job, [0], 3, wait=2)
     assert job.statuses == [1] and "ranks 1-2 of 3 did not arrive in 2 s" in verdict_of(job)
+    assert "guard doctor --alone" in verdict_of(job)
 
 
 def test_rank_0_claimed_twice(job):
@@ -83,7 +133,13 @@ def test_rank_0_claimed_twice(job):
 
 def test_no_address(job):
     with_no_file(job, [0, 1], 2, MASTER_ADDR="")
-    assert job.statuses == [1, 0] and "are not both set" in verdict_of(job)
+    assert job.statuses == [1, 1] and "the ranks have nowhere to meet" in verdict_of(job)
+
+
+def test_a_rank_with_no_verdict_tells_its_own_problems(job):
+    with_no_file(job, [1], 2, problems=["a bad variable"], MASTER_ADDR="")
+    assert job.statuses == [1]
+    assert all(text in job.stdout for text in ("are not both set", "a bad variable", "--alone"))
 
 
 def test_a_rank_that_cannot_reach_rank_0_says_why(job):
@@ -93,7 +149,7 @@ def test_a_rank_that_cannot_reach_rank_0_says_why(job):
 
 def judged(changes=None, **orders):
     """Of four sound ranks on two nodes, with `changes` to the cards of some. None stands for a missing card."""
-    usual = Orders("srun", 0, 4, 0, 2, "srun", 0, 4, False, "", "1", 60, [])
+    usual = Orders("srun", 0, 4, 2, "srun", 0, 4, False, "", "1", 60, [])
     cards = []
     for rank in range(4):
         card = Card(rank, 4, rank, f"n{rank // 2}", "n0:1", gpus=["a", "b"], granted=2, versions={"PyTorch": "2.9"})
@@ -101,6 +157,10 @@ def judged(changes=None, **orders):
             cards.append(dataclasses.replace(card, **change))
     lines = judge(dataclasses.replace(usual, **orders), cards, has_waited=True)
     return [f"{line.label}: {line.text}" for line in lines if line.label in ("problem", "warning")]
+
+
+def two_versions(name, *versions):
+    return {rank: {"versions": {name: versions[rank // 2]}} for rank in range(4)}
 
 
 def all_ranks(**change):
@@ -132,6 +192,9 @@ def all_ranks(**change):
         ({2: {"gpus": []}, 3: {"gpus": []}}, {}, ["problem: on n1, a rank can see no GPU, though Slurm gave"]),
         (all_ranks(gpus=list("abcd"), granted=4), {}, ["warning: on n0, n1, Slurm gave 4 GPUs, and srun started 2"]),
         ({2: {"versions": {"PyTorch": "2.8"}}}, {}, ["PyTorch differs: 2.9 for ranks 0-1,3 (n0, n1); 2.8 for rank 2"]),
+        (two_versions("driver", "550.1", "570.2"), {}, ["warning: the version of the driver differs"]),
+        (two_versions("Python", "3.11.7", "3.11.9"), {}, ["warning: the version of Python differs"]),
+        (two_versions("Python", "3.11.7", "3.12.7"), {}, ["problem: the version of Python differs"]),
         ({}, {"starts_ranks": True, "local_size": 4}, ["warning: srun started 4 tasks, but each is a job of its own"]),
     ],
 )

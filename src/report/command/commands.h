@@ -1,6 +1,7 @@
 // The subcommands of `guard`. Each returns the exit status, or throws std::runtime_error for status 2.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,8 +17,8 @@ void preload_library();
 int run_command(const std::vector<std::string>& command);
 int report_command(const std::string& run, bool json);
 int status_command(const std::string& run);
-// Under a launcher, and unless `alone`, it waits up to `wait` seconds for the job's other processes.
-int doctor_command(const std::string& python, bool alone, double wait);
+// Under a launcher or with `wait`, and unless `alone`, it waits for the job's other processes.
+int doctor_command(const std::string& python, bool alone, std::optional<double> wait);
 int options_command();
 
 }  // namespace guard

@@ -97,13 +97,19 @@ int examine_alone(const std::string& python, const Settings& settings) {
   return std::max(run_python(python, {kProbe}), settings.problems.empty() ? 0 : 1);
 }
 
+// Pods and batch scripts have RANK in every shell, and `srun --pty` gives its variables to one. A command
+// that is run there has no peers.
+bool is_launched(const Placement& placement) {
+  if (is_from_rank_launcher(placement)) return true;
+  if (placement.task_launcher == LauncherKind::kNone || isatty(STDIN_FILENO) != 0) return false;
+  return placement.tasks > 1 || placement.launcher != LauncherKind::kVariables;
+}
+
 int examine_job(const std::string& python, const Placement& placement, const Settings& settings,
                 double wait) {
   // For one process, accelerate sets no rank, and any that there is belongs to the task around it.
   const bool is_lone_accelerate =
       placement.by_accelerate != 0 && placement.launcher == placement.task_launcher;
-  const bool starts_ranks = placement.by_accelerate != 0 || placement.launcher == LauncherKind::kTorchrun ||
-                            placement.launcher == LauncherKind::kDeepSpeed;
   const char* launcher = placement.by_accelerate != 0                     ? "accelerate launch"
                          : placement.launcher == LauncherKind::kVariables ? "RANK and WORLD_SIZE"
                                                                           : launcher_name(placement.launcher);
@@ -115,12 +121,11 @@ int examine_job(const std::string& python, const Placement& placement, const Set
       {"launcher", launcher},
       {"rank", is_lone_accelerate ? 0 : placement.rank},
       {"size", is_lone_accelerate ? 1 : placement.world_size},
-      {"local_rank", placement.local_rank >= 0 ? placement.local_rank : number_variable("SLURM_LOCALID")},
       {"local_size", placement.local_size > 0 ? placement.local_size : tasks.on_this_node},
       {"task_launcher", launcher_name(placement.task_launcher)},
       {"task", placement.task},
       {"tasks", placement.tasks},
-      {"starts_ranks", starts_ranks},
+      {"starts_ranks", is_from_rank_launcher(placement)},
       {"meeting_file", folder.empty() ? "" : folder + "/doctor"},
       {"shares_file", shares_file},
       {"version", GUARD_VERSION},
@@ -134,20 +139,22 @@ int examine_job(const std::string& python, const Placement& placement, const Set
 
 }  // namespace
 
-int doctor_command(const std::string& python, bool alone, double wait) {
+int doctor_command(const std::string& python, bool alone, std::optional<double> wait) {
+  constexpr double kUsualWait = 60;
   const Settings settings = examine_settings();
   const Placement placement = read_placement();
   preload_library();
   // The probe is not a job, and must not leave a run that hides the user's latest.
   setenv("GUARD_MODE", "off", 1);
-  if (!alone && (placement.world_size > 1 || placement.tasks > 1))
-    return examine_job(python, placement, settings, wait);
+  const bool is_in_job = !alone && (wait || is_launched(placement));
+  if (is_in_job && (placement.world_size > 1 || placement.tasks > 1))
+    return examine_job(python, placement, settings, wait.value_or(kUsualWait));
   const int status = examine_alone(python, settings);
-  const bool is_launched = placement.launcher != LauncherKind::kNone || placement.by_accelerate != 0;
-  if (alone || !is_launched || status == 2 || number_variable("SLURM_GPUS_ON_NODE") < 1) return status;
+  if (alone || !is_launched(placement) || status == 2 || number_variable("SLURM_GPUS_ON_NODE") < 1)
+    return status;
   // One process has nobody to meet, but may have been given more GPUs than it can use.
   fmt::print("\n");
-  return std::max(status, examine_job(python, placement, settings, wait));
+  return std::max(status, examine_job(python, placement, settings, kUsualWait));
 }
 
 }  // namespace guard

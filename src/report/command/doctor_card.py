@@ -16,7 +16,6 @@ class Orders:
     launcher: str
     rank: int
     size: int
-    local_rank: int
     local_size: int
     task_launcher: str
     task: int
@@ -32,10 +31,6 @@ class Orders:
     def is_inside_task(self) -> bool:
         """Its whole world is in one task of several."""
         return self.tasks > 1 and (self.size == 1 or (self.starts_ranks and self.local_size == self.size))
-
-    @property
-    def is_first_on_node(self) -> bool:
-        return self.local_rank <= 0
 
 
 @dataclass

@@ -4,12 +4,13 @@ import ctypes
 import importlib
 import json
 import os
+import signal
 import socket
 import sys
 
 from doctor_card import Orders, make_card
 from doctor_meeting import Meeting
-from doctor_verdict import Line, complaint, judge
+from doctor_verdict import Line, complaint, judge, problem
 
 
 def say(lines: list[Line]) -> None:
@@ -36,14 +37,22 @@ def examine(orders: Orders) -> int:
         if not distributed.is_available():
             raise ImportError("it was built without torch.distributed")
     except Exception as error:
-        if not orders.is_first_on_node:
-            return 0  # a failure would have the launcher end the process that is to speak
+        if orders.problems:
+            say([problem(text) for text in orders.problems])
         print(f"guard: on {socket.gethostname()}, {sys.executable} cannot import torch: {error}", file=sys.stderr)
         return 2
     card = make_card(orders, torch)
     # Alone in its job, a process has already listed its hooks.
     card.problems += hook_problems() if max(orders.size, orders.tasks) > 1 else []
     meeting = Meeting(orders, card, distributed)
+    try:
+        return take_part(meeting)
+    finally:
+        meeting.leave_chair()
+
+
+def take_part(meeting: Meeting) -> int:
+    orders, card = meeting.orders, meeting.card
     if orders.rank == 0 and meeting.take_chair():
         lines = judge(orders, meeting.gather(), has_waited=bool(meeting.network) or not card.store_error)
         status = int(any(line.label == "problem" for line in lines))
@@ -53,18 +62,20 @@ def examine(orders: Orders) -> int:
         return status
     if (verdict := meeting.attend()) is not None:
         return verdict
-    # With no address rank 0 has the same to say, or else misses this rank.
-    if not card.address or not orders.is_first_on_node:
-        return 0
-    say([complaint(card)])
+    say(complaint(card))
     return 1
 
 
 def main(orders: str) -> None:
     # The store's client logs every failed attempt, with a native stack.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "FATAL")
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) == signal.SIG_DFL:
+            signal.signal(ending, signal.default_int_handler)
     try:
         status = examine(Orders(**json.loads(orders)))
+    except KeyboardInterrupt:
+        status = 2
     except RuntimeError as error:
         print(f"guard: the doctor's store failed: {str(error).splitlines()[0]}", file=sys.stderr)
         status = 2

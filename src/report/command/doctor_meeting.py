@@ -68,12 +68,16 @@ class Board:
 
     def __init__(self, store: Any) -> None:
         self.store, self.prefix = store, ""
+        self.own_prefix = f"{self.OPEN}/{uuid.uuid4().hex}/"
         self.cards: list[Card] = []
 
     def take_chair(self) -> bool:
-        prefix = f"{self.OPEN}/{uuid.uuid4().hex}/"
-        self.prefix = str(self.store.compare_set(self.OPEN, "", prefix), "ascii")
-        return self.prefix == prefix
+        self.prefix = str(self.store.compare_set(self.OPEN, "", self.own_prefix), "ascii")
+        return self.prefix == self.own_prefix
+
+    def leave_chair(self) -> None:
+        if self.store.check([self.OPEN]) and self.store.get(self.OPEN).decode() == self.own_prefix:
+            self.store.delete_key(self.OPEN)
 
     def is_open(self) -> bool:
         """It only reads, since the store may be another job's."""
@@ -178,6 +182,12 @@ class Meeting:
         if self.file is not None:
             self.file.write("ready", NO_STORE if self.card.store_error else "yes")
         return True
+
+    def leave_chair(self) -> None:
+        """The file outlives an interrupted chair, and the step's next doctor would wait for its verdict."""
+        if self.file is not None:
+            with contextlib.suppress(RuntimeError):
+                self.file.leave_chair()
 
     def is_held_by_doctor(self) -> bool:
         for _ in until(self.patience / 4):

@@ -10,6 +10,7 @@ from doctor_card import Card, Orders
 
 Key = TypeVar("Key", bound=Hashable)
 MOST_LISTED = 4
+NO_ADDRESS = "MASTER_ADDR and MASTER_PORT are not both set"
 
 
 class Line(NamedTuple):
@@ -19,6 +20,9 @@ class Line(NamedTuple):
     def __str__(self) -> str:
         first = f"{self.label:<9}"
         return textwrap.fill(self.text, 110, initial_indent=first, subsequent_indent=" " * 9, break_on_hyphens=False)
+
+
+ALONE_HINT = Line("hint", "no other process was heard from. To examine only this Python, use `guard doctor --alone`.")
 
 
 def problem(text: str) -> Line:
@@ -109,7 +113,7 @@ def check_store(orders: Orders, cards: list[Card]) -> Iterator[Line]:
     addresses = grouped(cards, lambda card: card.address)
     if list(addresses) == [""]:
         yield problem(
-            "MASTER_ADDR and MASTER_PORT are not both set, so the ranks have nowhere to meet. Export the name of the "
+            f"{NO_ADDRESS}, so the ranks have nowhere to meet. Export the name of the "
             "first node and a free port, for the doctor too if your program sets them itself."
         )
         return
@@ -177,7 +181,11 @@ def check_versions(cards: list[Card]) -> Iterator[Line]:
             if name in card.versions:
                 camps.setdefault(card.versions[name], []).append(card)
         if len(camps) > 1:
-            yield problem(f"the version of {'the driver' if name == 'driver' else name} differs: {camps_text(camps)}.")
+            is_patch_level = name == "Python" and len({tuple(version.split(".")[:2]) for version in camps}) == 1
+            yield Line(
+                "warning" if name == "driver" or is_patch_level else "problem",
+                f"the version of {'the driver' if name == 'driver' else name} differs: {camps_text(camps)}.",
+            )
         else:
             same.append(f"{name} {next(iter(camps))}")
     yield Line("versions", ", ".join(same))
@@ -201,14 +209,17 @@ def judge(orders: Orders, cards: list[Card], has_waited: bool) -> list[Line]:
         *check_own_problems(cards),
     ]
     lines.sort(key=lambda line: {"warning": 1, "problem": 2}.get(line.label, 0))
+    if len(cards) == 1 and max(orders.size, orders.tasks) > 1:
+        lines.append(ALONE_HINT)
     problems = sum(line.label == "problem" for line in lines)
     warnings = sum(line.label == "warning" for line in lines)
     verdict = counted(problems, "problem") if problems else "no problem found"
     return [*lines, Line("verdict", verdict + (f", {counted(warnings, 'warning')}" if warnings else ""))]
 
 
-def complaint(card: Card) -> Line:
+def complaint(card: Card) -> list[Line]:
     """Of a process that rank 0 has not heard from."""
     is_astray = is_loopback(card.address) and "cannot be reached" in card.store_error
     hint = " That address means this node itself." if is_astray else ""
-    return problem(f"{who([card])} got no verdict: the store's address {card.address} {card.store_error}.{hint}")
+    cause = f"the store's address {card.address} {card.store_error}" if card.address else NO_ADDRESS
+    return [problem(f"{who([card])} got no verdict: {cause}.{hint}"), *check_own_problems([card]), ALONE_HINT]

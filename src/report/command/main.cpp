@@ -48,8 +48,10 @@ int dispatch(int argc, char** argv) {
       "The interpreter to examine; by default the one that pip installed libguard into, or python3");
   bool alone = false;
   doctor->add_flag("--alone", alone, "Examine only this Python, even under a launcher");
-  double wait = 60;
-  doctor->add_option("--wait", wait, "Seconds to wait for the job's other processes; by default 60")
+  std::optional<double> wait;
+  doctor
+      ->add_option("--wait", wait,
+                   "Seconds to wait for the job's other processes: 60 under a launcher, and otherwise none")
       ->check(CLI::Range(1.0, 86400.0));
   doctor->footer(
       "Exit status: 0 if all is well, 1 with a problem or something not hooked, 2 if it cannot tell.");
