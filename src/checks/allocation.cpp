@@ -98,7 +98,8 @@ Finding explain_copies(const Process& process) {
                                         : fmt::format("The {} tasks that were compared", others.alike),
         others.same_results != 0 ? ", optimizer settings and results" : " and optimizer settings")});
   } else {
-    finding.lines.push_back({"  The others are on other nodes, and were not observed."});
+    finding.lines.push_back(
+        {"  The other tasks are on other nodes and were not compared, so this may be a sweep."});
   }
   finding.help = {"ignore this for a sweep of independent runs. For one job, " +
                   advice_for_one_job(process, false)};

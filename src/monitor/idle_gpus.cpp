@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <bitset>
-
 #include "checks/allocation.h"
 #include "cluster/task_set.h"
 #include "journal/reader.h"
@@ -15,6 +13,7 @@
 #include "monitor/gpu.h"
 #include "monitor/lifecycle.h"
 #include "monitor/state.h"
+#include "process/data_parallel.h"
 #include "process/driver.h"
 #include "process/port_holder.h"
 #include "process/python_stack.h"
@@ -33,6 +32,8 @@ constinit std::atomic<pid_t> watched_for_idle_gpus = 0;
 constinit std::atomic<int64_t> steps_watched = 0;
 constinit std::atomic<Nanos> watched_since = 0;
 constinit std::atomic<StackId> data_parallel_stack = 0;
+constinit std::atomic<int> data_parallel_width = 0;
+constinit std::atomic<int> data_parallel_passes = 0;
 
 // Another guarded process of the Slurm job has used a GPU of this node during this one's life.
 bool has_guarded_neighbour() {
@@ -67,14 +68,6 @@ bool has_running_neighbour() {
   });
 }
 
-int gpus_with_recent_launches() {
-  std::bitset<UINT8_MAX + 1> devices;
-  for (const Launch& launch : own_journal().launches) {
-    if (shared::load(launch.serial) != 0) devices.set(shared::load(launch.device));
-  }
-  return static_cast<int>(devices.count());
-}
-
 void judge_gpu_use() {
   if (watched_for_idle_gpus.exchange(0) != getpid() || !uses_gpu() ||
       own_journal().identity.role != Role::kSolo)
@@ -84,7 +77,7 @@ void judge_gpu_use() {
   // Whoever hid some of the GPUs meant them for something else.
   if (use.visible < use.granted) return;
   use.steps = static_cast<uint32_t>(steps_watched);
-  if (const int busy = gpus_with_recent_launches(); data_parallel_stack != 0 && busy > 1) {
+  if (const int busy = std::min(data_parallel_width.load(), driver::opened_count()); busy > 1) {
     use.waste = GpuWaste::kDataParallel;
     use.used = static_cast<uint16_t>(busy);
     use.stack = data_parallel_stack;
@@ -109,13 +102,17 @@ void judge_gpu_use_at_exit(int status, void* /*unused*/) {
 bool is_alone_with_gpus() {
   if (number_variable("SLURM_GPUS_ON_NODE") < 2) return false;
   const Placement placement = read_placement();
-  const bool has_launcher = placement.by_accelerate != 0 || placement.launcher == LauncherKind::kTorchrun ||
-                            placement.launcher == LauncherKind::kDeepSpeed;
-  return has_launcher && placement.world_size < 2 && placement.tasks < 2;
+  return is_from_rank_launcher(placement) && placement.world_size < 2 && placement.tasks < 2;
 }
 
 void note_data_parallel() {
-  if (watched_for_idle_gpus != 0 && data_parallel_stack == 0) data_parallel_stack = record_own_stack();
+  // Python has little room for requests, which pile up while its main thread is blocked.
+  constexpr int kMostPassesRead = 8;
+  if (watched_for_idle_gpus == 0 || data_parallel_width > 1 || data_parallel_passes >= kMostPassesRead)
+    return;
+  ++data_parallel_passes;
+  data_parallel_stack = record_own_stack();
+  request_data_parallel_width([](int width) { data_parallel_width = width; });
 }
 
 void review_gpu_use(int64_t step) {
@@ -129,7 +126,7 @@ void review_gpu_use(int64_t step) {
     }
     steps_watched = step;
     if (step >= kManySteps ||
-        (step >= kFewSteps && (data_parallel_stack != 0 || now() - watched_since > kLongTraining)))
+        (step >= kFewSteps && (data_parallel_width > 1 || now() - watched_since > kLongTraining)))
       judge_gpu_use();
   });
 }

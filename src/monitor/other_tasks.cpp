@@ -94,6 +94,13 @@ SignOfJob sign_of_job(const Portrait& portrait, const Placement& placement) {
   return environment_value("MASTER_ADDR").empty() ? SignOfJob::kNone : SignOfJob::kAddress;
 }
 
+// A sweep may well export MASTER_ADDR, or make a world of one rank, and choose its data by the task's number.
+bool is_worth_warning(const OtherTasks& others, const Portrait& portrait, const Placement& placement) {
+  if (others.alike == 0) return false;
+  if (portrait.world_size > 1 || is_from_rank_launcher(placement)) return true;
+  return others.alike > 1 && (others.sign != SignOfJob::kAddress || portrait.has_results);
+}
+
 void compare_portrait(const Portrait& portrait) {
   shielded([&] {
     const Placement placement = own_placement();
@@ -101,10 +108,9 @@ void compare_portrait(const Portrait& portrait) {
     if (sign == SignOfJob::kNone) return;
     const TaskNotes notes(placement);
     const int alike = notes.count_alike(placement.task, std::to_string(portrait.digest));
-    if (alike == 0 || !notes.claim("copies")) return;
-    for (Finding& finding :
-         publish_other_tasks({.alike = alike, .sign = sign, .same_results = portrait.has_results}))
-      announce(finding);
+    const OtherTasks others{.alike = alike, .sign = sign, .same_results = portrait.has_results};
+    if (!is_worth_warning(others, portrait, placement) || !notes.claim("copies")) return;
+    for (Finding& finding : publish_other_tasks(others)) announce(finding);
   });
 }
 
@@ -131,7 +137,10 @@ void compare_with_other_tasks(int64_t step) {
     if (own_placement().tasks < 2 || identity.role == Role::kHelper || identity.rank > 0) return;
     if (identity.role == Role::kRank && !is_inside_one_task(run_journals())) return;
     // Tasks that use MPI itself can be one job with no process group.
-    if (!library_named("libmpi")) request_portrait(compare_portrait);
+    if (library_named("libmpi")) return;
+    const bool has_other_sign =
+        own_placement().by_accelerate != 0 || !environment_value("MASTER_ADDR").empty();
+    request_portrait(compare_portrait, !has_other_sign);
   });
 }
 

@@ -20,7 +20,9 @@ bool evaluates_frames_itself() {
 
 int take_portrait(void* receive) {
   if (!evaluates_frames_itself()) return 0;
-  const python::Reference found = python::call_source(kPortraitSource, "portray", nullptr);
+  const python::Reference found = python::call_source_raising(kPortraitSource, "portray", nullptr);
+  // The probe keeps its own errors, so this one is for the program, from a signal's handler.
+  if (!found) return -1;
   const auto field = [&](int index) { return python::item(found.get(), index); };
   const auto number = [&](int index) { return python::number_of(field(index).get()); };
   if (field(0))
@@ -29,11 +31,23 @@ int take_portrait(void* receive) {
   return 0;
 }
 
+// It runs no Python code.
+bool is_without_world() {
+  static constinit Import<void*()> modules("PyImport_GetModuleDict");
+  static constinit Import<void> none("_Py_NoneStruct");
+  const python::Reference module = python::entry(modules(), "torch.distributed.distributed_c10d");
+  const python::Reference world = python::attribute(module.get(), "_world");
+  return !module || python::attribute(world.get(), "_default_pg").get() == none.get();
+}
+
+int take_portrait_in_world(void* receive) { return is_without_world() ? 0 : take_portrait(receive); }
+
 }  // namespace
 
-void request_portrait(void (*receive)(const Portrait&)) {
+void request_portrait(void (*receive)(const Portrait&), bool needs_world) {
   static constinit Import<int(int (*)(void*), void*)> add_pending_call("Py_AddPendingCall");
-  if (add_pending_call) add_pending_call(take_portrait, reinterpret_cast<void*>(receive));
+  if (add_pending_call)
+    add_pending_call(needs_world ? take_portrait_in_world : take_portrait, reinterpret_cast<void*>(receive));
 }
 
 }  // namespace guard

@@ -12,7 +12,7 @@ struct Portrait {
 };
 
 // For the start of an optimizer's step. Python's main thread calls `receive` when it next has the GIL, unless
-// it is not the one that steps.
-void request_portrait(void (*receive)(const Portrait&));
+// it is not the one that steps, or the process has no process group and `needs_world` is set.
+void request_portrait(void (*receive)(const Portrait&), bool needs_world);
 
 }  // namespace guard

@@ -5,6 +5,7 @@ It reads no GPU memory, so it never waits, and runs no PyTorch operator.
 
 import ctypes
 import os
+import signal
 import sys
 import zlib
 from types import FrameType
@@ -21,7 +22,7 @@ PER_TASK_SUFFIXES = ("_VISIBLE_DEVICES", "RANK", "TMPDIR", "_CACHE_DIR")
 LARGEST_CHOSEN_SEED = 2**32
 TENSORS_SAMPLED, BYTES_SAMPLED = 8, 4096
 
-torch: Any = sys.modules["torch"]
+torch: Any = sys.modules.get("torch")
 
 
 def stepping_optimizer() -> Any:
@@ -51,7 +52,7 @@ def settings_of(optimizer: Any) -> list[object]:
     return settings
 
 
-def portray() -> tuple[int, bool, int] | None:
+def describe_step() -> tuple[int, bool, int] | None:
     """A digest, whether results went into it, and the size of the process's world, or 0 if it has none."""
     optimizer = stepping_optimizer()
     if optimizer is None:
@@ -68,3 +69,26 @@ def portray() -> tuple[int, bool, int] | None:
     facts = repr((sys.argv, os.getcwd(), variables, seed, settings_of(optimizer)))
     has_world = torch.distributed.is_available() and torch.distributed.is_initialized()
     return zlib.crc32(facts.encode() + results), bool(results), torch.distributed.get_world_size() if has_world else 0
+
+
+def is_from_signal_handler(error: Exception) -> bool:
+    """A handler is one that is installed, or any function that was given the frame that it interrupted."""
+    handlers = [getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()]
+    entry = error.__traceback__
+    while entry is not None:
+        frame, entry = entry.tb_frame, entry.tb_next
+        values = [each for value in frame.f_locals.values() for each in (value if type(value) is tuple else [value])]
+        has_frame = any(value is frame.f_back for value in values if value is not None)
+        if frame.f_globals is not globals() and (frame.f_code in handlers or has_frame):
+            return True
+    return False
+
+
+def portray() -> tuple[int, bool, int] | None:
+    """Python runs the program's signal handlers in whatever code it is in, and what they raise must get through."""
+    try:
+        return describe_step()
+    except Exception as error:
+        if is_from_signal_handler(error):
+            raise
+        return None

@@ -7,6 +7,7 @@ namespace {
 
 constinit Import<void*(void*, const char*)> get_attribute("PyObject_GetAttrString");
 constinit Import<void*(void*, ssize_t)> get_item("PySequence_GetItem");
+constinit Import<void*(void*, const char*)> get_entry("PyMapping_GetItemString");
 constinit Import<void*(void*)> to_str("PyObject_Str");
 constinit Import<const char*(void*)> to_utf8("PyUnicode_AsUTF8");
 constinit Import<long(void*)> to_long("PyLong_AsLong");
@@ -35,6 +36,10 @@ Reference item(void* sequence, int64_t index) {
   return sequence == nullptr ? nullptr : own(get_item(sequence, index));
 }
 
+Reference entry(void* mapping, const char* key) {
+  return mapping == nullptr ? nullptr : own(get_entry(mapping, key));
+}
+
 std::string text_of(void* object) {
   const Reference text = object == nullptr ? nullptr : own(to_str(object));
   const char* utf8 = text ? to_utf8(text.get()) : nullptr;
@@ -50,11 +55,16 @@ int64_t number_of(void* object) {
 }
 
 Reference call_source(const char* source, const char* name, void* argument) {
+  return own(call_source_raising(source, name, argument).release());
+}
+
+Reference call_source_raising(const char* source, const char* name, void* argument) {
   constexpr int kStatements = 257;  // Py_file_input
-  const Reference names = own(new_dict());
-  if (!names || !own(run_string(source, kStatements, names.get(), names.get(), nullptr))) return nullptr;
+  const Reference names(new_dict());
+  if (!names || !Reference(run_string(source, kStatements, names.get(), names.get(), nullptr)))
+    return nullptr;
   void* function = dict_item(names.get(), name);
-  return function == nullptr ? nullptr : own(call_function(function, argument, nullptr));
+  return function == nullptr ? nullptr : Reference(call_function(function, argument, nullptr));
 }
 
 }  // namespace guard::python

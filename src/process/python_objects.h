@@ -16,10 +16,13 @@ Reference own(void* object);
 
 Reference attribute(void* object, const char* name);
 Reference item(void* sequence, int64_t index);
+Reference entry(void* mapping, const char* key);
 std::string text_of(void* object);  // "?" if it has none
 int64_t number_of(void* object);    // zero if it is none
 
 // Runs `source` in a namespace of its own, and calls the function that it defines under `name`.
 Reference call_source(const char* source, const char* name, void* argument);
+// The same, except that a failure leaves its error set.
+Reference call_source_raising(const char* source, const char* name, void* argument);
 
 }  // namespace guard::python

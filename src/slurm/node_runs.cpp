@@ -32,6 +32,7 @@ bool ranks_may_stop_job(const std::string& run) {
 bool is_world_of_one_task(const std::string& run) {
   std::vector<const Journal*> ranks;
   const std::vector<MappedJournal> journals = map_journals(run);
+  ranks.reserve(journals.size());
   for (const MappedJournal& journal : journals) ranks.push_back(journal.get());
   return is_inside_one_task(ranks);
 }

@@ -89,15 +89,37 @@ class TestSeparateTasks:
     def test_a_sweep_is_silent(self, job, varies):
         as_tasks(job, 2, "task", "own", *varies).assert_healthy()
 
-    def test_copies_with_no_sign_of_a_job_are_silent(self, job):
-        as_tasks(job, 2, "task", "none").assert_healthy()
+    def test_copies_with_no_sign_of_a_job_are_not_probed(self, job):
+        as_tasks(job, 2, "probed", "SIGTERM").assert_healthy()
+        assert "PROBED" not in job.stdout
 
     def test_nodes_that_share_a_folder_are_compared(self, job):
         as_tasks(job, 2, "task", "own", "rate", nodes=2, GUARD_SHARED_DIR=job.directory / "shared").assert_healthy()
 
-    def test_nodes_that_share_nothing_get_one_warning(self, job):
-        as_tasks(job, 2, "task", "own", nodes=2)
-        assert job.statuses == [0, 0] and "on other nodes, and were not observed" in job.printed
+    def test_a_task_that_was_compared_with_none_is_silent(self, job):
+        as_tasks(job, 2, "task", "own", "seed", "--fold={task}", nodes=2, MASTER_ADDR="n1").assert_healthy()
+
+    def test_unless_a_launcher_is_inside_it(self, job):
+        as_tasks(job, 2, "task", "none", nodes=2, **ACCELERATE)
+        assert job.statuses == [0, 0] and "on other nodes and were not compared" in job.printed
+
+    @on_standins
+    def test_a_sweep_on_gpus_is_silent(self, gpu_job):
+        as_tasks(gpu_job, 2, "sweep_on_gpu", MASTER_ADDR="n1").assert_healthy()
+
+    @pytest.mark.parametrize(
+        ("event", "status", "said"),
+        [
+            ("SIGTERM", 42, ""),
+            ("SIGINT", 1, "KeyboardInterrupt"),
+            ("SIGALRM", 1, "TimeoutError"),
+            ("SIGUSR1", 1, "TimeoutError"),
+            ("error", 0, ""),
+        ],
+    )
+    def test_the_probe_keeps_only_its_own_exceptions(self, job, event, status, said):
+        job.forked(PROGRAM, "probed", event, SLURM_PROCID=0, SLURM_STEP_NUM_TASKS=2, MASTER_ADDR="n1").wait()
+        assert "PROBED" in job.stdout and (job.statuses, job.stderr.strip()) == ([status], said)
 
     def test_torchrun_standalone_on_each_node(self, slurm_job):
         launcher = "python -m torch.distributed.run --standalone --nproc-per-node=2"
@@ -105,6 +127,11 @@ class TestSeparateTasks:
         assert slurm_job.statuses == [0] and slurm_job.stdout.count("DONE") == 4, slurm_job.stderr
         assert "a world of its own, of 2 ranks. All tasks have the same" in slurm_job.prose
         assert "no --standalone" in slurm_job.prose
+        (step,) = slurm_job.evidence.glob("step-*")
+        # Whichever node's task gave the warning, let the other's run be the latest.
+        (quiet,) = [run for run in step.glob("run-*") if "no findings" in guard("report", run).stdout]
+        quiet.rename(step / "run-999")
+        assert guard("report", step).stdout.startswith("libguard: warning[launch-mismatch]: srun started 2 tasks")
 
     @pytest.mark.skipif(not shutil.which("mpirun.openmpi"), reason="Open MPI is not installed")
     def test_tasks_that_each_host_the_store(self, job):
@@ -144,6 +171,7 @@ class TestIdleGpus:
         ("arguments", "variables"),
         [
             (["spread"], {}),
+            (["teacher"], {}),
             (["child"], {}),
             (["plain", 1], {}),
             (["plain"], {"CUDA_VISIBLE_DEVICES": "1"}),

@@ -1,6 +1,8 @@
 """Jobs that may not use their tasks and GPUs as they were given: allocation.py NAME ARGUMENT..."""
 
+import functools
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -51,6 +53,38 @@ def task(world, varies="nothing", *_):
         dist.destroy_process_group()
 
 
+def sweep_on_gpu():
+    torch.manual_seed(0)
+    train(torch.nn.Linear(8, 2).cuda(), device="cuda", data=1.0 + TASK)
+
+
+def probed(event):
+    """Only libguard's probe asks for the text of the rate, so `event` happens inside it."""
+
+    def time_out(reason, *_):
+        raise TimeoutError(reason)
+
+    def time_out_plainly(number, frame):
+        del frame
+        raise TimeoutError
+
+    class Rate(float):
+        def __repr__(self):
+            print("PROBED")
+            if event == "error":
+                raise ValueError
+            signal.raise_signal(getattr(signal, event))
+            return "rate"
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(42))
+    signal.signal(signal.SIGALRM, functools.partial(time_out, "too slow"))
+    signal.signal(signal.SIGUSR1, time_out_plainly)
+    try:
+        train(torch.nn.Linear(8, 2), rate=Rate(0.1))
+    except (TimeoutError, KeyboardInterrupt) as error:
+        sys.exit(type(error).__name__)
+
+
 def host_store(port, tasks):
     """Each task that gets its store keeps it until every other has its own, or has failed."""
     try:
@@ -74,6 +108,9 @@ def on_gpus(form, steps=3):
     model = torch.nn.Linear(8, 2).cuda()
     if form == "data_parallel":
         model = torch.nn.DataParallel(model)
+    elif form == "teacher":
+        model, teacher = torch.nn.DataParallel(model, device_ids=[0]), torch.nn.Linear(8, 2).to(1)
+        model.register_forward_hook(lambda module, inputs, output: output + teacher(inputs[0].to(1)).to(0))
     elif form == "spread":
         model.register_forward_hook(lambda module, inputs, output: output.to(1))
     elif form == "child":

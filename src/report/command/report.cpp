@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 
 #include "journal/system.h"
 #include "report/command/commands.h"
@@ -56,29 +57,38 @@ void print_output(const std::string& text) {
 }
 
 struct Survey {
-  const JobRun* chosen = nullptr;  // the latest with an error, or else the latest
+  const JobRun* chosen = nullptr;  // the latest of the most urgent
   RunReport report;
   Lines others;
 };
 
+// Tasks that never formed one job have a run each, and only one of those has the warning that says so.
+int urgency(const RunReport& report, bool is_of_latest_step) {
+  if (report.has_error()) return 2;
+  return is_of_latest_step &&
+                 std::ranges::count(report.findings, check::kLaunchMismatch, &Finding::check) != 0
+             ? 1
+             : 0;
+}
+
 Survey survey(const std::vector<JobRun>& runs) {
   constexpr size_t kMostListed = 10;
   Survey result;
-  std::vector<std::pair<const JobRun*, std::string>> with_error;
-  std::vector<std::pair<const JobRun*, std::string>> rest;
+  // The most urgent first, and equals in the order of `runs`.
+  std::multimap<int, std::pair<const JobRun*, std::string>, std::greater<>> outcomes;
   for (const JobRun& run : runs) {
     RunReport report = read_run(run.run);
-    (report.has_error() ? with_error : rest)
-        .emplace_back(&run,
-                      report.findings.empty() ? "no findings" : finding_headline(report.findings.front()));
-    if (result.chosen != nullptr && (result.report.has_error() || !report.has_error())) continue;
+    const auto added = outcomes.emplace(
+        urgency(report, run.folder == runs.front().folder),
+        std::pair(&run, report.findings.empty() ? "no findings" : finding_headline(report.findings.front())));
+    if (added != outcomes.begin()) continue;
     result.chosen = &run;
     result.report = std::move(report);
   }
-  with_error.insert(with_error.end(), rest.begin(), rest.end());
   if (runs.size() > 1) result.others = {{}, {"other runs of this job:", true}};
-  for (size_t i = 1; i < with_error.size() && i <= kMostListed; ++i) {
-    const auto& [run, outcome] = with_error[i];
+  auto other = outcomes.begin();
+  for (size_t i = 1; i < outcomes.size() && i <= kMostListed; ++i) {
+    const auto& [run, outcome] = (++other)->second;
     append(result.others,
            {{fmt::format("  {}: {}", run->label(), outcome)}, {"      guard report " + run->run}});
   }
