@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from harness import free_port, line_of
+from harness import ALWAYS_ATTACH, free_port, line_of
 from libraries import LibraryJob, needs
 
 PROGRAM = "deepspeed_batches.py"
@@ -43,6 +43,13 @@ def assert_trains(job, total):
     assert f"TRAINED 2 steps of {total}" in job.stdout
 
 
+def assert_trains_and_is_measured(job, total):
+    assert_trains(job, total)
+    # A late attach does not see optimizer steps.
+    if not ALWAYS_ATTACH:
+        assert job.report()["batch"]["samples_per_step"] == total
+
+
 def advised(job):
     """The settings of each way out that the report gives."""
     ways = [re.findall(r'"(\w+)": (\d+)', way) for way in job.prose.split("To keep")]
@@ -54,7 +61,7 @@ def test_one_process_where_more_are_needed(run):
     job = run(1, settings, TORCHELASTIC_RUN_ID="none")
     assert_cause(job, "too_few_ranks", "24 != 4 * 2 * 1", "needs 3 ranks, but only 1 was started", "torchrun started 1")
     assert line_of(PROGRAM, "initializes") in job.printed
-    assert_trains(run(int(re.search(r"--nproc-per-node (\d+)", job.prose)[1]), settings), 24)
+    assert_trains_and_is_measured(run(int(re.search(r"--nproc-per-node (\d+)", job.prose)[1]), settings), 24)
     smaller, longer = advised(job)
     assert_trains(run(1, settings | smaller), 8)
     assert_trains(run(1, settings | longer), 24)
@@ -72,7 +79,7 @@ def test_deepspeed_is_not_initialised(run, steps):
     assert_cause(job, "not_initialized", "16 != 4 * 2 * 1", "counts 1 rank where there are 2")
     assert line_of(PROGRAM, "builds") in job.printed and advised(job) == [{}]
     assert ("init_process_group() is not enough" in job.prose) == bool(steps)
-    assert_trains(run(2, settings, *steps, "deepspeed"), 16)
+    assert_trains_and_is_measured(run(2, settings, *steps, "deepspeed"), 16)
 
 
 def test_workers_of_spawn_that_have_no_group_report_once(run):
@@ -100,7 +107,7 @@ def test_tensor_parallel_ranks_count_once(run):
     settings = config(8, 2, 1)
     job = run(4, settings, "deepspeed", "mpu")
     assert_cause(job, "model_parallel", "8 != 2 * 1 * 2", "counts all 4 ranks, but the data-parallel size is 2", "mpu")
-    assert_trains(run(4, settings | advised(job)[0], "deepspeed", "mpu"), 4)
+    assert_trains_and_is_measured(run(4, settings | advised(job)[0], "deepspeed", "mpu"), 4)
 
 
 def test_sequence_parallel_ranks_count_once(run):

@@ -16,6 +16,8 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
 
+WORDS = 20
+
 # It would be compiled on first use, and only makes all_reduce faster.
 deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
 
@@ -32,11 +34,15 @@ def tensor_parallel_pairs():
     return types.SimpleNamespace(**functions)
 
 
+def language_model():
+    return torch.nn.Sequential(torch.nn.Embedding(WORDS, 4), torch.nn.Linear(4, WORDS))
+
+
 def build(config):
     if config["zero_optimization"]["stage"] != 3:
-        return torch.nn.Linear(4, 2)
+        return language_model()
     with deepspeed.zero.Init(config_dict_or_path=config):  # builds
-        return torch.nn.Linear(4, 2)
+        return language_model()
 
 
 def train(config, steps):
@@ -55,7 +61,8 @@ def train(config, steps):
     engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config, mpu=mpu)  # initializes
     torch.manual_seed(dist.get_rank() // (2 if mpu else 1))
     for _ in range(2 * engine.gradient_accumulation_steps()):
-        engine.backward(engine(torch.randn(engine.train_micro_batch_size_per_gpu(), 4)).square().mean())
+        ids = torch.randint(WORDS, (engine.train_micro_batch_size_per_gpu(), 5))
+        engine.backward(torch.nn.functional.cross_entropy(engine(ids).flatten(0, 1), ids.flatten()))
         engine.step()
     print(f"TRAINED {engine.global_steps} steps of {engine.train_batch_size()}")
     dist.barrier()
