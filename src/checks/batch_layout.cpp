@@ -196,14 +196,19 @@ class LayoutFinder {
     if (!unseen.empty()) doubt(BatchDoubt::kRanksUnseen, std::move(unseen));
   }
 
-  // Different samples can have the same labels, as when the data is sorted by class.
+  bool is_hashed_in_part(size_t rank) const {
+    return layout_.is_of_tokens && ranks_[rank].batches->has_sequences == Batches::kHashedInPart;
+  }
+
+  // Different samples can have the same labels, as when the data is sorted by class, and the same ids in the
+  // part that was hashed.
   void join_equal_batches() {
     std::map<uint64_t, std::vector<size_t>> by_key;
     for (const size_t reader : readers_) by_key[keys_[reader]].push_back(reader);
     std::vector<size_t> unsure;
     for (const auto& [key, members] : by_key) {
       const Reading& first = ranks_[members.front()];
-      const bool is_sure = (layout_.is_of_tokens && first.batches->has_sequences != 0) ||
+      const bool is_sure = (layout_.is_of_tokens && first.batches->has_sequences == Batches::kHashedWhole) ||
                            (first.results.hash != 0 && have_same_results(members)) ||
                            all_agree(members, [&](size_t rank) { return replicas_.root(rank); }) ||
                            all_agree(members, [&](size_t rank) { return batches_.root(rank); });
@@ -211,7 +216,22 @@ class LayoutFinder {
       layout_.results_differ |= !have_same_results(members);
       batches_.join(members);
     }
-    if (!unsure.empty()) doubt(BatchDoubt::kOnlyLabelsAgree, numbers_of(unsure));
+    if (unsure.empty()) return;
+    doubt(is_hashed_in_part(unsure.front()) ? BatchDoubt::kOnlyPartAgrees : BatchDoubt::kOnlyLabelsAgree,
+          numbers_of(unsure));
+  }
+
+  // The loss's input is sampled too, so it can agree where the gradients, which depend on every id, do not.
+  // Tensor-parallel ranks are expected to reduce different values.
+  void compare_gradients_of_one_batch(const SharedGroup& group) {
+    const std::vector<size_t>& members = group.members;
+    const bool is_rounding = group.gradient_gap <= kRoundingGap && have_same_results(members);
+    if (group.gradient_gap <= kExactGap || is_rounding ||
+        !all_agree(members, [&](size_t rank) { return batches_.root(rank); }))
+      return;
+    layout_.results_differ = true;
+    if (is_hashed_in_part(members.front()) && !group.exchanges_activations)
+      doubt(BatchDoubt::kOnlyPartAgrees, numbers_of(members));
   }
 
   // With context parallelism, different ids may be parts of the same sequences.
@@ -230,9 +250,7 @@ class LayoutFinder {
     join_equal_batches();
     for (const auto& [key, group] : readings_.groups) {
       if (group.exchanges_activations) doubt_split_samples(group.members);
-      layout_.results_differ |= group.gradient_gap > kExactGap &&
-                                !(group.gradient_gap <= kRoundingGap && have_same_results(group.members)) &&
-                                all_agree(group.members, [&](size_t rank) { return batches_.root(rank); });
+      compare_gradients_of_one_batch(group);
     }
     for (const auto& [sender, receiver] : readings_.neighbours) doubt_split_samples({sender, receiver});
     if (layout_.doubt != BatchDoubt::kNone) return;
@@ -321,8 +339,9 @@ std::string layout_text(const BatchLayout& layout) {
 }
 
 Value layout_value(const BatchLayout& layout) {
-  constexpr auto kDoubts = std::to_array<const char*>(
-      {"", "no_data", "constant_data", "ranks_unseen", "only_labels_agree", "split_samples"});
+  constexpr auto kDoubts =
+      std::to_array<const char*>({"", "no_data", "constant_data", "ranks_unseen", "only_labels_agree",
+                                  "split_samples", "only_part_agrees"});
   Value::Object value;
   const auto add_figure = [&](const char* name, uint64_t figure) {
     if (figure != 0) value.emplace_back(name, figure);

@@ -14,6 +14,7 @@ enum class BatchDoubt {
   kRanksUnseen,
   kOnlyLabelsAgree,
   kSplitSamples,
+  kOnlyPartAgrees,
 };
 
 // Each figure is zero if it was not observed.

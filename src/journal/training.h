@@ -38,6 +38,9 @@ struct GroupUse {
 struct Batches {
   static constexpr size_t kFingerprints = 8;
   static constexpr size_t kGroups = 6;
+  // The values of has_sequences, besides zero: how much of the ids the fingerprints cover.
+  static constexpr uint8_t kHashedWhole = 1;
+  static constexpr uint8_t kHashedInPart = 2;
   std::array<Fingerprint, kFingerprints> fingerprints;
   std::array<GroupUse, kGroups> groups;
   TensorInfo counted;    // the ids or labels whose rows are the samples

@@ -59,13 +59,25 @@ StackId batch_site() {
   return count_site("batch", Importance::kOptional);
 }
 
+bool is_module_call(std::string_view file) { return file.ends_with("/nn/modules/module.py"); }
+
+// The line that called the outermost module, or the site itself if it is in none.
+StackId model_call_of(StackId site) {
+  const Journal& journal = own_journal();
+  StackId call = site;
+  for (StackId id = site; id != 0; id = journal.nodes[id].parent) {
+    if (is_module_call(&journal.strings[journal.nodes[id].file])) call = journal.nodes[id].parent;
+  }
+  return call;
+}
+
 // Sharded models gather parameters, and SyncBatchNorm statistics, in the midst of a forward pass. Their
 // frames may also be far out on the stack of any other call, so only those inside the current module count.
 bool moves_no_activations(const Call& call) {
   const Journal& journal = own_journal();
   for (StackId id = call.stack; id != 0; id = journal.nodes[id].parent) {
     const std::string_view file = &journal.strings[journal.nodes[id].file];
-    if (file.ends_with("/nn/modules/module.py")) return false;
+    if (is_module_call(file)) return false;
     for (const std::string_view part : {"/fsdp/", "/runtime/zero/", "/nn/modules/_functions.py"}) {
       if (file.find(part) != std::string_view::npos) return true;
     }
@@ -77,7 +89,11 @@ bool moves_no_activations(const Call& call) {
 
 void measure_lookup(const Tensor& table, const Tensor& ids) {
   const auto data = is_training_forward() && is_plain(table) ? data_of(ids) : std::nullopt;
-  if (data) tell_meter([&](BatchMeter& meter) { meter.lookup(batch_site(), *data, describe(table)); });
+  if (!data) return;
+  tell_meter([&](BatchMeter& meter) {
+    const StackId site = batch_site();
+    meter.lookup(site, model_call_of(site), *data, describe(table));
+  });
 }
 
 void measure_loss(const Tensor& scores, const Tensor& labels) {

@@ -36,24 +36,42 @@ void BatchMeter::take(SampledTensor& tensor, const TensorData& data) {
   std::ranges::copy(data.sizes.first(dims), tensor.shape.sizes.begin());
   tensor.is_transposed = dims == 2 && data.sizes[0] > 1 && data.sizes[1] > 1 && data.strides[0] != 0 &&
                          data.strides[0] < data.strides[1];
+  tensor.has_long_rows = false;
+  for (size_t dim = 1; dim < dims; ++dim)
+    tensor.has_long_rows |= data.sizes[dim] > 1 && data.strides[dim] != 0;
   take(tensor.sample, data, kBytesOfIds);
+  if (data.gpu == kHost) tensor.sample.hash_all_on_host(data);
+}
+
+// A decoder that shares its encoder's table reads as many rows, in the same call of the model and before the
+// loss. Without ids, nothing tells a second loss on the same samples from one on others.
+bool BatchMeter::is_another_pass(const Opener& call) const {
+  return call.table == opener_->table &&
+         (call.table == 0 || call.model_call != opener_->model_call || stage_ == Stage::kAfterLoss ||
+          (call.rows != 0 && opener_->rows != 0 && call.rows != opener_->rows));
 }
 
 // Of several micro-batches before one backward pass, the last is kept. The others may have been an
 // evaluation, in which every rank reads the same data.
-bool BatchMeter::begins_batch(StackId site, uint64_t identity) {
+bool BatchMeter::begins_batch(const Opener& call) {
   ++events_;
-  if (opener_ != 0 && opener_ != (identity | 1)) return false;
-  opener_ = identity | 1;
+  const bool is_elsewhere = opener_ && (call.site != opener_->site || call.table != opener_->table);
+  if (is_elsewhere && !is_another_pass(call)) return false;
+  opener_ = call;
   if (MicroBatch* batch = sampled_batch()) {
+    batch->follows_other_pass = is_elsewhere;
+    // Of passes from two lines, either may be the one whose data differs from rank to rank.
+    if (is_elsewhere) return true;
     batch->lookup_count = batch->loss_count = 0;
-    batch->stack = site;
+    batch->stack = call.site;
   }
   return true;
 }
 
-void BatchMeter::lookup(StackId site, const TensorData& ids, const TensorInfo& table) {
-  if (begins_batch(site, hash_of(site, table.sizes[0], table.sizes[1]))) ++open_step_.batches_of_ids;
+void BatchMeter::lookup(StackId site, StackId model_call, const TensorData& ids, const TensorInfo& table) {
+  const int64_t rows = ids.sizes.size() > 1 && ids.sizes[0] > 1 ? ids.sizes[0] : 0;
+  if (begins_batch({site, model_call, hash_of(table.sizes[0], table.sizes[1]) | 1, rows}))
+    ++open_step_.batches_of_ids;
   stage_ = Stage::kForward;
   looked_up_ = ids.numel * table.sizes[1];
   if (MicroBatch* batch = sampled_batch(); batch != nullptr && batch->lookup_count++ < MicroBatch::kLookups)
@@ -61,7 +79,7 @@ void BatchMeter::lookup(StackId site, const TensorData& ids, const TensorInfo& t
 }
 
 void BatchMeter::loss(StackId site, const TensorData& labels, const TensorData& scores) {
-  if (begins_batch(site, hash_of(site))) ++open_step_.batches_of_labels;
+  if (begins_batch({.site = site})) ++open_step_.batches_of_labels;
   stage_ = Stage::kAfterLoss;
   if (MicroBatch* batch = sampled_batch(); batch != nullptr && batch->loss_count++ == 0) {
     take(batch->labels, labels);
@@ -76,14 +94,14 @@ void BatchMeter::layer(int64_t rows) {
 }
 
 void BatchMeter::backward() {
-  if (MicroBatch* batch = sampled_batch(); batch != nullptr && opener_ != 0) {
+  if (MicroBatch* batch = sampled_batch(); batch != nullptr && opener_) {
     batch->first_layer_rows = first_layer_rows_;
     step_of_[closed_++] = steps_.size();
     has_news_ = true;
   }
   ++passes_;
   ++open_step_.passes;
-  opener_ = 0;
+  opener_.reset();
   first_layer_rows_ = looked_up_ = 0;
   stage_ = Stage::kAfterBackward;
   has_news_ = has_news_ || std::ranges::any_of(groups_, [&](const WatchedGroup& group) {

@@ -13,8 +13,9 @@ class BatchMeter {
 
   explicit BatchMeter(GpuSampler* sampler = nullptr) : sampler_(sampler) {}
 
-  // `table` is the shape of the embedding's weight.
-  void lookup(StackId site, const TensorData& ids, const TensorInfo& table);
+  // `table` is the shape of the embedding's weight, and `model_call` the line that called the outermost
+  // module.
+  void lookup(StackId site, StackId model_call, const TensorData& ids, const TensorInfo& table);
   void loss(StackId site, const TensorData& labels, const TensorData& scores);
   // A linear layer or a convolution. `rows` is the first size of its input, or -1 if that is not known.
   void layer(int64_t rows);
@@ -58,10 +59,19 @@ class BatchMeter {
     uint32_t batches_of_labels = 0;
   };
 
+  // The lookup or loss that began a micro-batch.
+  struct Opener {
+    StackId site = 0;
+    StackId model_call = 0;
+    uint64_t table = 0;  // a hash of its shape, or zero for a loss
+    int64_t rows = 0;    // zero for ids that may be positions, which all samples share
+  };
+
   void take(Sample& sample, const TensorData& data, size_t most_bytes);
   void take(SampledTensor& tensor, const TensorData& data);
   // Returns whether the call begins a micro-batch.
-  bool begins_batch(StackId site, uint64_t identity);
+  bool begins_batch(const Opener& call);
+  bool is_another_pass(const Opener& call) const;
   MicroBatch* sampled_batch() { return closed_ < batches_.size() ? &batches_[closed_] : nullptr; }
   WatchedGroup* watch(uint64_t group, int32_t peer = kNoPeer);
   bool repeats_batch_within_step(const Batches& batches) const;
@@ -69,7 +79,7 @@ class BatchMeter {
 
   GpuSampler* sampler_;
   Stage stage_ = Stage::kIdle;
-  uint64_t opener_ = 0;  // the lookup or loss that began the open micro-batch
+  std::optional<Opener> opener_;  // of the open micro-batch
   int64_t first_layer_rows_ = 0;
   int64_t looked_up_ = 0;  // elements in the latest lookup's result
   std::array<MicroBatch, Batches::kFingerprints> batches_;

@@ -98,7 +98,8 @@ void count_samples(std::span<const MicroBatch> seen, Batches& batches) {
   std::vector<const TensorInfo*> shapes;
   for (const MicroBatch& batch : seen) {
     const SampledTensor* ids = lookup < batch.sampled_lookups().size() ? &batch.lookups[lookup] : nullptr;
-    if (ids != nullptr && ids->shape.dims >= 2) batches.has_sequences = 1;
+    if (ids != nullptr && ids->has_long_rows && batches.has_sequences != Batches::kHashedInPart)
+      batches.has_sequences = ids->sample.is_hashed_whole() ? Batches::kHashedWhole : Batches::kHashedInPart;
     if (ids != nullptr && ids->shape.dims >= 2) {
       counts.push_back(samples_in_rows(batch, *ids));
       shapes.push_back(&ids->shape);
@@ -107,6 +108,7 @@ void count_samples(std::span<const MicroBatch> seen, Batches& batches) {
       counts.push_back(ids == nullptr ? samples_in_labels(batch) : 0);
       shapes.push_back(&batch.labels.shape);
     }
+    if (batch.follows_other_pass) counts.back() = 0;
   }
   const uint32_t samples = majority_of(counts);
   if (samples == 0) return;

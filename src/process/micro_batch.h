@@ -10,6 +10,7 @@ namespace guard {
 struct SampledTensor {
   TensorInfo shape{};
   bool is_transposed = false;
+  bool has_long_rows = false;  // one id for each sample may be a class or a diffusion timestep
   Sample sample;
 };
 
@@ -23,6 +24,7 @@ struct MicroBatch {
   size_t loss_count = 0;
   int64_t first_layer_rows = 0;
   StackId stack = 0;
+  bool follows_other_pass = false;  // whose samples go into the same backward pass
 
   std::span<const SampledTensor> sampled_lookups() const {
     return std::span(lookups).first(std::min(lookup_count, kLookups));

@@ -35,6 +35,32 @@ std::vector<Extent> extents_of(const TensorData& data) {
   return joined;
 }
 
+// An expanded tensor's elements count once.
+size_t elements_in(std::span<const Extent> extents) {
+  size_t count = 1;
+  for (const Extent& extent : extents) count *= extent.size;
+  return count;
+}
+
+size_t adjacent_columns_of(const TensorData& data) {
+  for (size_t dim = 0; dim < data.sizes.size(); ++dim) {
+    if (data.sizes[dim] > 1 && data.strides[dim] == 1) return data.sizes[dim];
+  }
+  return 1;
+}
+
+uint64_t mix_elements(uint64_t hash, const char* start, std::span<const Extent> extents, size_t item) {
+  if (extents.empty()) {
+    uint64_t word = 0;
+    memcpy(&word, start, std::min(sizeof word, item));
+    return mix(hash, word);
+  }
+  const Extent& outer = extents.back();
+  for (size_t i = 0; i < outer.size; ++i)
+    hash = mix_elements(hash, start + i * outer.stride * item, extents.first(extents.size() - 1), item);
+  return hash;
+}
+
 }  // namespace
 
 driver::Rows rows_to_sample(const TensorData& data, size_t most_bytes) {
@@ -47,13 +73,18 @@ driver::Rows rows_to_sample(const TensorData& data, size_t most_bytes) {
   size_t width = std::min(length, most);
   size_t count = 1;
   size_t pitch = 0;
-  if (extents.size() == 1 && length > most) {
+  const bool has_gaps = extents.size() > 1 && extents[1].stride >= length;
+  if (length > most) {
+    // Each run is some whole rows further down than the one before, and a step further to the right.
     count = kRuns;
     width = most / kRuns;
-    pitch = length / kRuns;
-  } else if (extents.size() > 1 && extents[1].stride >= length) {
-    count = std::min(extents[1].size, std::max(kRuns, most / length));
-    width = std::min(length, most / count);
+    const size_t columns = has_gaps ? length : std::min(length, adjacent_columns_of(data));
+    const size_t step = columns > most ? (columns - width) / (kRuns - 1) : width;
+    const size_t spare_rows =
+        has_gaps ? extents[1].size - 1 : (length - width - step * (kRuns - 1)) / columns;
+    pitch = spare_rows / (kRuns - 1) * (has_gaps ? extents[1].stride : columns) + step;
+  } else if (has_gaps) {
+    count = std::min(extents[1].size, most / length);
     pitch = extents[1].stride;
   }
   // The driver takes no wider pitch.
@@ -65,6 +96,8 @@ void Sample::describe(const TensorData& data, const driver::Rows& rows) {
   bytes_ = rows.width * rows.count;
   numel_ = data.numel;
   dtype_ = data.dtype;
+  is_whole_ = static_cast<size_t>(size()) == elements_in(extents_of(data));
+  hash_of_all_.reset();
   row_ = std::min<int64_t>(data.sizes.empty() ? 1 : data.sizes.back(), size());
   if (const auto run = static_cast<int64_t>(rows.width) / std::max(dtype_of(dtype_).bytes, 1); run > 1)
     row_ = std::min(row_, run);
@@ -81,6 +114,14 @@ void Sample::copy_from_host(const TensorData& data, size_t most_bytes) {
   describe(data, rows);
 }
 
+void Sample::hash_all_on_host(const TensorData& data) {
+  constexpr size_t kMostElements = size_t{4} << 20;
+  const std::vector<Extent> extents = extents_of(data);
+  if (bytes_ == 0 || is_whole_ || elements_in(extents) > kMostElements) return;
+  hash_of_all_ =
+      mix_elements(hash_of(numel_), static_cast<const char*>(data.start), extents, dtype_of(dtype_).bytes);
+}
+
 uint32_t Sample::await(const TensorData& data, const driver::Rows& rows) {
   describe(data, rows);
   return stamp_ = ++stamps_;
@@ -91,6 +132,7 @@ bool Sample::is_on_its_way() const {
 }
 
 uint64_t Sample::hash() const {
+  if (hash_of_all_) return *hash_of_all_;
   uint64_t hash = hash_of(numel_);
   for (size_t at = 0; at < bytes_; at += sizeof(uint64_t)) {
     uint64_t word = 0;

@@ -1,6 +1,7 @@
 // A copy of a bounded part of a tensor, and what can be told from it. One from a GPU arrives some time later.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "journal/training.h"
@@ -9,7 +10,8 @@
 
 namespace guard {
 
-// All of a small tensor, or runs that are spread over a large one. No rows if it cannot be sampled.
+// All of a small tensor, or runs that are spread over the columns of a large one, since its rows may all
+// begin with one prompt and end in padding. No rows if it cannot be sampled.
 driver::Rows rows_to_sample(const TensorData& data, size_t most_bytes);
 
 class Sample {
@@ -18,6 +20,8 @@ class Sample {
 
   void clear() { bytes_ = 0; }
   void copy_from_host(const TensorData& data, size_t most_bytes);
+  // After that, makes the hash cover what was not copied too, unless the tensor is huge.
+  void hash_all_on_host(const TensorData& data);
 
   // Pinned memory, in which a stream writes the elements and then the stamp that comes before them.
   char* room() const { return room_; }
@@ -30,6 +34,7 @@ class Sample {
 
   // These need it to be ready.
   uint64_t hash() const;
+  bool is_hashed_whole() const { return is_whole_ || hash_of_all_.has_value(); }
   int64_t size() const;  // in elements
   int64_t integer(int64_t index) const;
   // The first row is constant or counts up by one, as token types and positions do.
@@ -50,7 +55,9 @@ class Sample {
   size_t bytes_ = 0;
   int64_t numel_ = 0;  // of the whole tensor
   int64_t row_ = 0;
+  std::optional<uint64_t> hash_of_all_;
   uint8_t dtype_ = 0;
+  bool is_whole_ = false;
 };
 
 }  // namespace guard

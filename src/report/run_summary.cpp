@@ -26,7 +26,12 @@ std::string doubt_text(const BatchLayout& layout) {
       return fmt::format("the data of {} was not observed", ranks);
     case BatchDoubt::kOnlyLabelsAgree:
       return fmt::format(
-          "{} get the same labels, but perhaps not the same samples, as their results do not match", ranks);
+          "{} get the same {}, but perhaps not the same samples, as their results do not match", ranks,
+          layout.is_of_tokens ? "ids" : "labels");
+    case BatchDoubt::kOnlyPartAgrees:
+      return fmt::format(
+          "{} agree in the part of their ids that was compared, but their results differ or were not seen",
+          ranks);
     case BatchDoubt::kSplitSamples:
       return fmt::format(
           "{} read different data but exchange activations, so they may hold parts of the same samples",

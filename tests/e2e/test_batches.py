@@ -80,7 +80,10 @@ def test_ranks_that_share_batches_for_a_reason_are_not_warned(job):
 
 
 def test_a_figure_is_right_or_left_out(job):
-    recomputed, packed, split = play(job, 2, "evaluates_and_recomputes", "packed", "split_sequences")
+    names = ["evaluates_and_recomputes", "packed", "split_sequences", "two_passes", "shared_table"]
+    recomputed, packed, split, two_passes, shared_table = play(job, 2, *names)
+    two_passes.assert_silent("2 distinct batches x 1 rank each; 1 backward pass an optimizer step\n")
+    shared_table.assert_silent("3 samples a rank, 1 micro-step an optimizer step: 6 samples a step")
     recomputed.assert_silent(
         "2 distinct batches x 1 rank each; 3 samples a rank, 2 micro-steps an optimizer step: 12 samples a step"
     )

@@ -138,6 +138,29 @@ def packed(rank):
     train(DDP(Language()), [texts(rank + 10 * step, 1, rows=1, length=9 + step)[0] for step in range(10)])
 
 
+def two_passes(rank):
+    def loss_of(model, text):
+        first = model(text[:2])
+        second = model(text[2:])
+        return first.square().mean() + second.square().mean()
+
+    train(DDP(Language()), texts(rank, rows=4), loss_of)
+
+
+class Translator(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.head = nn.Embedding(WORDS, WIDTH), nn.Linear(WIDTH, WORDS)
+
+    def forward(self, ids):
+        source = self.words(ids[:, :3]).mean(1, keepdim=True)
+        return self.head(source + self.words(ids))
+
+
+def shared_table(rank):
+    train(DDP(Translator()), texts(rank))
+
+
 def evaluates_and_recomputes(rank):
     model = Language()
     for context in (torch.no_grad, nullcontext):

@@ -3,6 +3,7 @@
 
 #include <numeric>
 #include <random>
+#include <set>
 
 #include "big_job.h"
 #include "checks/batch_layout.h"
@@ -44,8 +45,8 @@ struct Dense {
 using Ids = Dense<int64_t>;
 using Reals = Dense<float>;
 
-void look_up(BatchMeter& meter, const Ids& ids, StackId site = 1) {
-  meter.lookup(site, ids.data(), tensor({100, 8}));
+void look_up(BatchMeter& meter, const Ids& ids, StackId site = 1, StackId model_call = 1) {
+  meter.lookup(site, model_call, ids.data(), tensor({100, 8}));
 }
 void score(BatchMeter& meter, const Ids& labels, uint32_t seed = 0) {
   meter.loss(9, labels.data(), Reals({4, 5}, seed).data());
@@ -69,13 +70,14 @@ struct Seeds {
   uint32_t gradients = 0;
   float rounding = 0;
   bool has_loss = true;
+  int64_t length = 6;
 };
 
 void train_replica(MadeJob& job, int rank, const Seeds& seeds, uint64_t group = MadeJob::kWorld) {
   const StackId site = job.stack(rank, at_line(14), "batch");
   BatchMeter meter;
   for (uint32_t batch = 0; !meter.has_enough(); batch += 100) {
-    look_up(meter, Ids({3, 6}, batch + seeds.data), site);
+    look_up(meter, Ids({3, seeds.length}, batch + seeds.data), site);
     if (seeds.has_loss) score(meter, Ids({18}, batch + seeds.data + 50), batch + seeds.results);
     meter.backward();
     Reals gradients({2000}, batch + seeds.gradients);
@@ -88,7 +90,7 @@ void train_replica(MadeJob& job, int rank, const Seeds& seeds, uint64_t group = 
 
 MadeJob pair_with(const Seeds& second) {
   MadeJob job(2);
-  train_replica(job, 0, {.has_loss = second.has_loss});
+  train_replica(job, 0, {.has_loss = second.has_loss, .length = second.length});
   train_replica(job, 1, second);
   return job;
 }
@@ -138,6 +140,37 @@ TEST(BatchLayout, RanksThatNeverCombineGradientsHaveNoCommonStep) {
   EXPECT_EQ(layout.samples_per_step, 0U);
 }
 
+TEST(BatchLayout, OneEqualIdForEachSampleDoesNotMakeTheSamplesEqual) {
+  const Job timesteps = pair_with({.gradients = 1, .has_loss = false, .length = 1}).snapshot();
+  EXPECT_EQ(find_batch_layout(timesteps).samples_per_step, 0U);
+  EXPECT_THAT(summary_of(timesteps),
+              HasSubstr("ranks 0-1 get the same ids, but perhaps not the same samples"));
+  const Job text = pair_with({.gradients = 1, .has_loss = false}).snapshot();
+  EXPECT_EQ(find_batch_layout(text).samples_per_step, 3U);
+}
+
+TEST(BatchLayout, IdsThatWereHashedInPartNeedEqualResults) {
+  const auto hashed_in_part = [](const Seeds& seeds, bool exchanges_activations = false) {
+    MadeJob job = pair_with(seeds);
+    for (const int rank : {0, 1}) {
+      Batches& batches = job.journal(rank).training.batches;
+      batches.has_sequences = Batches::kHashedInPart;
+      batches.groups[0].exchanges_activations = exchanges_activations;
+    }
+    return job.snapshot();
+  };
+  for (const Seeds& seeds :
+       {Seeds{.results = 1}, Seeds{.gradients = 1}, Seeds{.gradients = 1, .has_loss = false}}) {
+    const Job job = hashed_in_part(seeds);
+    EXPECT_EQ(find_batch_layout(job).samples_per_step, 0U);
+    EXPECT_THAT(summary_of(job), HasSubstr("ranks 0-1 agree in the part of their ids that was compared"));
+  }
+  EXPECT_EQ(find_batch_layout(hashed_in_part({})).samples_per_step, 3U);
+  EXPECT_EQ(find_batch_layout(hashed_in_part({.data = 1, .results = 1})).samples_per_step, 6U);
+  EXPECT_EQ(find_batch_layout(hashed_in_part({.gradients = 1}, true)).samples_per_step, 3U)
+      << "tensor parallel";
+}
+
 TEST(BatchWatch, ANodeAsksOnlyIfItsRanksMayRepeatBatches) {
   MadeJob same = pair_with({});
   MadeJob distinct = pair_with({1, 1, 1});
@@ -177,7 +210,7 @@ TEST(BatchMeter, GivesNoCountOfRowsThatAreNotSamples) {
   const auto predicts_downwards = [](BatchMeter& meter, int batch) {
     const Ids ids({8, 5}, batch);
     Ids labels({40}, batch);
-    std::ranges::rotate(labels.values, labels.values.begin() + 5);
+    std::rotate(labels.values.begin(), labels.values.begin() + 5, labels.values.end());
     look_up(meter, ids);
     score(meter, labels);
   };
@@ -213,6 +246,73 @@ TEST(BatchMeter, DoesNotTakeSkippedStepsOrRepeatedPassesForAccumulation) {
   EXPECT_EQ(twice.passes, 2U);
 }
 
+TEST(BatchMeter, GivesNoTotalForTwoForwardPassesBeforeOneBackwardPass) {
+  const auto total_with = [](int64_t rows, StackId model_call, bool scores_between) {
+    const Batches batches = measured([&](BatchMeter& meter, int batch) {
+      look_up(meter, Ids({2, 6}, batch));
+      if (scores_between) score(meter, Ids({12}, batch + 50));
+      look_up(meter, Ids({rows, 6}, batch + 100), 2, model_call);
+    });
+    return std::pair<int, int>(batches.samples, batches.micro_steps);
+  };
+  EXPECT_EQ(total_with(2, 1, false), std::pair(2, 1)) << "a decoder";
+  EXPECT_EQ(total_with(6, 1, false), std::pair(0, 0));
+  EXPECT_EQ(total_with(2, 2, false), std::pair(0, 0));
+  EXPECT_EQ(total_with(2, 1, true), std::pair(0, 0));
+  const Batches images = measured([](BatchMeter& meter, int batch) {
+    meter.layer(4);
+    for (const StackId site : {1, 2})
+      meter.loss(site, Ids({4}, batch + site).data(), Reals({4, 5}, 0).data());
+  });
+  EXPECT_EQ(images.samples, 0U);
+}
+
+TEST(BatchMeter, HashesEveryIdOnTheHostAndKnowsThatItDoesNotOnAGpu) {
+  const auto measure = [](const Ids& ids, int gpu) {
+    BatchMeter meter(
+        [](Sample& sample, const TensorData& data, size_t most) { sample.copy_from_host(data, most); });
+    TensorData data = ids.data();
+    data.gpu = gpu;
+    meter.lookup(1, 1, data, tensor({100, 8}));
+    meter.backward();
+    return *meter.take_news();
+  };
+  Ids ids({8, 512}, 0);
+  EXPECT_EQ(measure(Ids({2, 512}, 0), 0).has_sequences, Batches::kHashedWhole);
+  EXPECT_EQ(measure(ids, 0).has_sequences, Batches::kHashedInPart);
+  ids.sizes = {8, 511};
+  const Batches before = measure(ids, kHost);
+  EXPECT_EQ(before.has_sequences, Batches::kHashedWhole);
+  ++ids.values[511];
+  EXPECT_EQ(measure(ids, kHost).fingerprints[0].tokens, before.fingerprints[0].tokens);
+  ++ids.values[7 * 512 + 510];
+  EXPECT_NE(measure(ids, kHost).fingerprints[0].tokens, before.fingerprints[0].tokens);
+}
+
+TEST(Sample, CoversTheColumnsAndStaysInsideTheTensor) {
+  for (const int64_t rows : {2, 8, 16, 17, 32, 100}) {
+    for (const int64_t columns : {65, 512, 1010, 1024, 1025, 4096}) {
+      for (const int64_t stride : {columns, columns + 1}) {
+        SCOPED_TRACE(::testing::Message() << rows << " x " << columns << " at " << stride);
+        const std::array sizes = {rows, columns};
+        const std::array strides = {stride, int64_t{1}};
+        const driver::Rows runs = rows_to_sample({nullptr, kInt64, rows * columns, sizes, strides}, 8192);
+        ASSERT_LE(runs.width * runs.count, 8192U);
+        ASSERT_TRUE(runs.count == 1 || runs.pitch >= runs.width);
+        std::set<int64_t> seen = {-1, columns};
+        for (size_t i = 0; i < runs.width * runs.count; i += 8) {
+          const auto at = static_cast<int64_t>(i / runs.width * runs.pitch + i % runs.width) / 8;
+          ASSERT_TRUE(at / stride < rows && at % stride < columns);
+          seen.insert(at % stride);
+        }
+        const int64_t widest_gap = columns <= 1024 ? 0 : columns / 16;
+        const auto are_far_apart = [&](int64_t left, int64_t right) { return right - left - 1 > widest_gap; };
+        EXPECT_EQ(std::ranges::adjacent_find(seen, are_far_apart), seen.end());
+      }
+    }
+  }
+}
+
 TEST(BatchMeter, StopsInAJobThatNeverSteps) {
   EXPECT_EQ(measured([](BatchMeter& /*meter*/, int batch) { ASSERT_LE(batch, 512); }, INT_MAX).is_final, 1);
 }
@@ -242,7 +342,7 @@ TEST(RunSummary, OfThousandsOfRanksIsShort) {
     const int rank = process.rank();
     Training& training = process.training.emplace();
     training.traffic[0] = {100, 4096U * (rank + 1)};
-    training.batches = {.samples = 2, .micro_steps = 4, .has_sequences = 1};
+    training.batches = {.samples = 2, .micro_steps = 4, .has_sequences = Batches::kHashedWhole};
     for (uint32_t i = 0; i < Batches::kFingerprints; ++i)
       training.batches.fingerprints[i].tokens = 1 + i + rank / 8 * 8;
     training.batches.groups[0] = {
