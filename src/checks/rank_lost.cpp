@@ -33,6 +33,9 @@ std::string progress_text(const Process& process) {
 
 std::string fate_text(const Process& process) {
   const std::optional<Raised> raised = last_exception(process);
+  if (raised && raised->was_only_logged)
+    return fmt::format("logged {}, and then {}", raised->text,
+                       ended_at(process) == 0 ? "destroyed its process group" : ending_text(process));
   if (ended_at(process) == 0) return raised ? "raised " + raised->text : "destroyed its process group";
   return raised && process.ending.exception_time == 0
              ? fmt::format("raised {}, and then {}", raised->text, ending_text(process))
@@ -120,7 +123,7 @@ std::string advise(const Job& job, const Process& lost) {
            "limit, but one large allocation can get there between samples: look in `dmesg` and the "
            "scheduler's log.";
   }
-  if (last_exception(lost)) {
+  if (const auto raised = last_exception(lost); raised && !raised->was_only_logged) {
     if (lost.ending.exception_time != 0 || ended_at(lost) == 0)
       return fmt::format("read rank {}'s traceback first.", lost.rank());
     return fmt::format(
@@ -194,7 +197,7 @@ std::optional<Finding> check_rank_lost(const Roster& roster, const std::vector<W
   constexpr size_t kLongestFate = 100;
   finding.summary = fmt::format("rank {} {} {}", first.rank(), shortened(fate_text(first), kLongestFate),
                                 progress_text(first));
-  if (fate_text(first).starts_with("raised")) {
+  if (last_exception(first)) {
     finding.summary = fmt::format("rank {}, {}, {}", first.rank(), progress_text(first),
                                   shortened(fate_text(first), kLongestFate));
   }
@@ -215,7 +218,14 @@ std::optional<Finding> check_rank_lost(const Roster& roster, const std::vector<W
     finding.help = {kDroppedAdvice};
     break;
   }
-  if (const auto raised = last_exception(first)) set_root_cause(finding, first, *raised);
+  if (const auto raised = last_exception(first)) {
+    set_root_cause(finding, first, *raised);
+    if (raised->was_only_logged) {
+      finding.help.front().insert(0, "otherwise, ");
+      finding.help.insert(finding.help.begin(),
+                          "if the logged exception cut its work short, fix that first.");
+    }
+  }
   blame_swallowed_error(finding, roster, first);
   add_waits(finding.evidence, blocked, finding.culprits, job.now);
   add_unreachable(finding, roster.unreachable());

@@ -31,7 +31,9 @@ std::optional<Raised> parting_exception(const Process& process) {
   if (!is_exiting && std::ranges::none_of(stack, is_user_frame) &&
       !has_frame(stack, "multiprocessing/process.py"))
     return std::nullopt;
-  return Raised{shared::text(error.text), std::move(stack)};
+  // multiprocessing logs only what has ended the process.
+  const bool is_sure = is_exiting || has_frame(stack, "multiprocessing/process.py");
+  return Raised{shared::text(error.text), std::move(stack), !is_sure};
 }
 
 template <class T>
@@ -48,9 +50,10 @@ std::optional<Raised> last_exception(const Process& process) {
     const std::string text = shared::text(ending.exception);
     return Raised{text.substr(0, text.find('\n')), process.stack(ending.exception_stack)};
   }
-  if (auto parting = parting_exception(process)) return parting;
+  auto parting = parting_exception(process);
   const std::string handled = process.site_name(ending.handling);
-  if (handled.empty() || handled.starts_with("SystemExit")) return std::nullopt;
+  if (handled.empty() || handled.starts_with("SystemExit") || (parting && !parting->was_only_logged))
+    return parting;
   return Raised{handled, process.stack(ending.handling)};
 }
 
@@ -58,6 +61,7 @@ void set_root_cause(Finding& finding, const Process& process, const Raised& rais
   std::erase_if(finding.evidence, [](const auto& field) { return field.first == kRootCauseField; });
   finding.evidence.emplace_back(kRootCauseField, Value::Object{{"rank", process.rank()},
                                                                {"exception", raised.text},
+                                                               {"only_logged", raised.was_only_logged},
                                                                {"place", place_text(process, raised.stack)},
                                                                {"stack", stack_value(raised.stack)}});
 }
@@ -70,7 +74,9 @@ std::string root_cause_text(const Finding& finding) {
   const auto* place = field_of<std::string>(*cause, "place");
   const auto* exception = field_of<std::string>(*cause, "exception");
   if (rank == nullptr || place == nullptr || exception == nullptr) return "";
-  return fmt::format("rank {}, at {}, raised {}", *rank, *place, shortened(*exception, kLongestRecap));
+  const auto* only_logged = field_of<bool>(*cause, "only_logged");
+  return fmt::format("rank {}, at {}, raised {}{}", *rank, *place, shortened(*exception, kLongestRecap),
+                     only_logged != nullptr && *only_logged ? " (if it did not recover from that)" : "");
 }
 
 }  // namespace guard

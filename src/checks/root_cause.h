@@ -9,6 +9,7 @@ namespace guard {
 struct Raised {
   std::string text;  // "Type: message", on one line
   Stack stack;
+  bool was_only_logged = false;  // the rank may have recovered, and left for another reason
 };
 
 // The one that a process ended of or left its group for, even if a wrapper caught it.

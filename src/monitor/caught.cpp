@@ -7,7 +7,6 @@
 #include "monitor/lifecycle.h"
 #include "monitor/state.h"
 #include "process/except_blocks.h"
-#include "process/python_objects.h"
 #include "process/python_stack.h"
 #include "process/raised_error.h"
 #include "process/recording.h"
@@ -27,12 +26,27 @@ bool tells_of_no_memory(std::string_view text) {
       [&](const char* words) { return text.find(words) != std::string_view::npos; });
 }
 
-// One exception is seen many times while it is handled.
-bool is_recorded(const CaughtError& error, std::string_view text) {
+bool is_since_last_work(const CaughtError& error) {
   const Counters& counters = own_journal().counters;
   return error.time != 0 && error.calls == shared::load(counters.calls) &&
-         error.backward_passes == shared::load(counters.backward_passes) &&
+         error.backward_passes == shared::load(counters.backward_passes);
+}
+
+bool has_text(const CaughtError& error, std::string_view text) {
+  return error.time != 0 &&
          (text.starts_with(error.text.data()) || std::string_view(error.text.data()).starts_with(text));
+}
+
+// Of the latest out-of-memory error, or null if PyTorch raised it.
+constinit const void* memory_error_object = nullptr;
+
+// One exception is seen many times while it is handled, and the except block may make calls meanwhile.
+bool is_known_memory_error(const HandledException& exception, std::string_view text) {
+  const CaughtError& error = own_journal().caught.out_of_memory;
+  const bool is_same_object = memory_error_object == exception.object() &&
+                              error.backward_passes == shared::load(own_journal().counters.backward_passes);
+  return has_text(error, text) &&
+         (memory_error_object == nullptr || is_same_object || is_since_last_work(error));
 }
 
 // The GIL keeps other writers out.
@@ -55,27 +69,27 @@ bool may_end_process(const HandledException& exception) {
          exception.type() != "KeyboardInterrupt";
 }
 
-void record_parting(const HandledException& exception, bool is_exiting) {
-  // Reading a traceback is one event for each of its frames.
-  static constinit const void* logged = nullptr;
-  static constinit Nanos logged_at = 0;
-  if (!is_exiting && logged == exception.object() && now() - logged_at < 10 * kMillisecond) return;
-  const std::string message = python::text_of(exception.object());
-  record_caught(&Caught::parting, std::string(exception.type()) + (message.empty() ? "" : ": " + message),
-                exception.record_traceback(), is_exiting);
-  logged = exception.object();
-  logged_at = now();
+// Reading a traceback is one event for each of its frames. And what a rank logs as it cleans up is not why it
+// exits.
+bool adds_nothing(std::string_view logged) {
+  const Caught& caught = own_journal().caught;
+  return is_since_last_work(caught.parting) &&
+         (caught.is_exiting != 0 ||
+          (has_text(caught.parting, logged) && now() - caught.parting.time < 10 * kMillisecond));
 }
 
 void on_except_block(const HandledException& exception, Handling handling) {
   if (!records_caught_errors()) return;
-  // For those that PyTorch did not raise, such as Triton's.
   ErrorText buffer{};
-  if (const std::string_view text = exception.text(buffer);
-      tells_of_no_memory(text) && !is_recorded(own_journal().caught.out_of_memory, text))
+  const std::string_view text = exception.text(std::span(buffer).first(buffer.size() - 1));
+  // For those that PyTorch did not raise, such as Triton's.
+  if (tells_of_no_memory(text) && !is_known_memory_error(exception, text)) {
+    memory_error_object = exception.object();
     record_caught(&Caught::out_of_memory, text, exception.record_traceback());
-  if (handling != Handling::kCollecting && may_end_process(exception))
-    record_parting(exception, handling == Handling::kExiting);
+  }
+  const bool is_exiting = handling == Handling::kExiting;
+  if (handling != Handling::kCollecting && may_end_process(exception) && (is_exiting || !adds_nothing(text)))
+    record_caught(&Caught::parting, text, exception.record_traceback(), is_exiting);
 }
 
 }  // namespace
@@ -85,8 +99,10 @@ void watch_caught_exceptions() { set_except_block_handler(on_except_block); }
 void note_torch_error() {
   if (!records_caught_errors()) return;
   shielded([] {
-    if (const std::string text = describe_raised_error(); tells_of_no_memory(text))
-      record_caught(&Caught::out_of_memory, text, record_own_stack());
+    const std::string text = describe_raised_error();
+    if (!tells_of_no_memory(text)) return;
+    memory_error_object = nullptr;
+    record_caught(&Caught::out_of_memory, text, record_own_stack());
   });
 }
 

@@ -44,6 +44,9 @@ void record_rejected_batch(const std::optional<BatchConfig>& rejected) {
   config.serial = slot.serial + 1;
   config.time = now();
   config.started_ranks = std::max(placement.world_size, 0);
+  // A `finally` block may have destroyed the group by now.
+  if (const Identity& own = own_journal().identity; config.torch_ranks == 0 && own.joined != 0)
+    config.torch_ranks = own.world_size;
   config.tasks = std::max(placement.tasks, 0);
   config.launcher = placement.launcher;
   config.task_launcher = placement.task_launcher;

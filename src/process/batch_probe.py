@@ -33,7 +33,8 @@ def probe(last: TracebackType) -> tuple[int, ...] | None:
         sequence,
         whole((given.get("tensor_parallel") or {}).get("autotp_size")),
         counters.index(True) + 1 if any(counters) else 0,  # a RankCounter
-        sys.modules["deepspeed.comm"].is_initialized(),
+        # Its is_initialized() is false again once a `finally` block has destroyed the group.
+        sys.modules["deepspeed.comm.comm"].cdb is not None,
         *(given.get(name) is not None for name in NAMES[1:]),
         workers is not None and workers.parent_process() is not None,
     )

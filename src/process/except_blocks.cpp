@@ -31,19 +31,15 @@ constinit std::atomic<ExceptBlockHandler*> except_block_handler = nullptr;
 constinit Initialiser* initialise_system_exit = nullptr;
 
 void tell_of_handled(Handling handling) {
-  // The handler may run the exception's __str__, which may do any of these things again.
-  static constinit thread_local bool is_telling = false;
   ExceptBlockHandler* handler = except_block_handler;
-  if (handler == nullptr || is_telling) return;
+  if (handler == nullptr) return;
   const HandledException exception = HandledException::find();
   if (!exception) return;
-  is_telling = true;
   try {
     handler(exception, handling);
   } catch (const std::bad_alloc&) {
     // The exception goes unrecorded.
   }
-  is_telling = false;
 }
 
 int on_system_exit(void* self, void* arguments, void* keywords) {
@@ -90,7 +86,7 @@ void look_into_except_blocks() {
 void note_attribute_read(void* name) {
   if (name == nullptr) {
     python::own(nullptr);
-  } else if (HandledException::find() && python::text_of(name) == "tb_frame") {
+  } else if (HandledException::find() && python::string_in(name) == "tb_frame") {
     tell_of_handled(Handling::kLogging);
   }
 }

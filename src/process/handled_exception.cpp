@@ -57,14 +57,18 @@ std::string_view HandledException::text(std::span<char> buffer) const {
   size_t used = type().copy(buffer.data(), buffer.size() / 2);
   const Memory memory(getpid());
   const uintptr_t arguments = memory.at(object_ + PythonLayout::kExceptionArguments);
-  const uintptr_t first = memory.at(arguments + PythonLayout::kObjectSize) == 0
-                              ? 0
-                              : memory.at(arguments + python_layout()->tuple_items);
-  if (is_of_type(memory, first, "str")) {
-    used += std::string_view(": ").copy(&buffer[used], 2);
-    const std::string_view message =
-        read_python_string(*python_layout(), memory, first, buffer.subspan(used));
+  // An OSError has its number first.
+  const size_t count = std::min<size_t>(memory.at(arguments + PythonLayout::kObjectSize), 2);
+  for (size_t i = 0; i < count; ++i) {
+    const uintptr_t argument = memory.at(arguments + python_layout()->tuple_items + i * sizeof(uintptr_t));
+    if (!is_of_type(memory, argument, "str")) continue;
+    const bool is_quoted = type() == "KeyError";
+    used += std::string_view(is_quoted ? ": '" : ": ").copy(&buffer[used], 3);
+    const std::string_view message = read_python_string(*python_layout(), memory, argument,
+                                                        buffer.subspan(used, buffer.size() - used - 1));
     if (message.data() == &buffer[used]) used += std::min(message.find('\n'), message.size());
+    if (is_quoted) buffer[used++] = '\'';
+    break;
   }
   return {buffer.data(), used};
 }

@@ -47,6 +47,12 @@ std::string text_of(void* object) {
   return utf8 != nullptr ? utf8 : "?";
 }
 
+std::string_view string_in(void* object) {
+  const char* utf8 = object != nullptr ? to_utf8(object) : nullptr;
+  if (utf8 == nullptr) clear_error();
+  return utf8 != nullptr ? utf8 : "";
+}
+
 int64_t number_of(void* object) {
   const long number = object != nullptr ? to_long(object) : 0;
   if (error_is_set() == nullptr) return number;

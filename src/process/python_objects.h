@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 
 namespace guard::python {
 
@@ -17,8 +18,11 @@ Reference own(void* object);
 Reference attribute(void* object, const char* name);
 Reference item(void* sequence, int64_t index);
 Reference entry(void* mapping, const char* key);
+// It runs the program's code and signal handlers, and drops what they raise, so it is only for a failing one.
 std::string text_of(void* object);  // "?" if it has none
-int64_t number_of(void* object);    // zero if it is none
+// Empty unless the object is a string. It runs no code, and the text lasts as long as the object.
+std::string_view string_in(void* object);
+int64_t number_of(void* object);  // zero if it is none
 
 // Runs `source` in a namespace of its own, and calls the function that it defines under `name`.
 Reference call_source(const char* source, const char* name, void* argument);

@@ -28,8 +28,11 @@ std::string describe_raised_error() {
   if (!has_gil || !fetch_error || !restore_error || has_gil() == 0) return "";
   const SetAside error;
   if (error.value == nullptr || error.traceback != nullptr) return "";
-  return python::text_of(python::attribute(error.type, "__name__").get()) + ": " +
-         python::text_of(error.value);
+  // Before Python 3.12 the value may still be the message itself.
+  std::string message(python::string_in(error.value));
+  if (message.empty())
+    message = python::string_in(python::item(python::attribute(error.value, "args").get(), 0).get());
+  return std::string(python::string_in(python::attribute(error.type, "__name__").get())) + ": " + message;
 }
 
 }  // namespace guard

@@ -65,7 +65,7 @@ def test_different_callers_of_one_line_are_different_places(job):
 @pytest.mark.parametrize(
     ("name", "check", "shows"),
     [
-        ("barrier_after_exception", "collective-mismatch", "rank 1 raised KeyError: column"),
+        ("barrier_after_exception", "collective-mismatch", "rank 1 raised KeyError: 'column'"),
         ("barrier_after_bad_label", "bad-index", "label 7 is out of range"),
         ("unused_parameter", "collective-mismatch", "find_unused_parameters=True"),
     ],

@@ -35,13 +35,26 @@ def test_the_exception_is_named_after_every_traceback(job, launcher):
     assert launcher != "none" or job.stderr.count("Traceback") == 3
 
 
-@pytest.mark.parametrize("wrapper", ["prints_and_exits", "exits_and_cleans_up", "exits_at_once", "logs_and_returns"])
+WRAPPERS = ["prints_and_exits", "exits_and_cleans_up", "exits_at_once", "logs_and_returns"]
+
+
+@pytest.mark.parametrize("wrapper", [*WRAPPERS, "logs_another_before", "logs_another_after"])
 def test_a_wrapper_catches_it_and_exits(job, wrapper):
     assert job.forked_ranks(3, RAISING, wrapper).wait().statuses[1] == 1
-    message = "KeyError: label" if wrapper == "exits_at_once" else "KeyError: 'label'"
+    message = "KeyError: 'label'"
     assert_root_cause(job, "rank-lost", message, line_of(RAISING, "raises"))
     if wrapper != "exits_at_once":
         assert_named_last(job, message)
+
+
+def test_an_exception_that_was_only_logged_is_not_stated_to_be_the_cause(job):
+    prose = job.forked_ranks(3, RAISING, "logs_and_finishes_early").wait().prose
+    assert "logged FileNotFoundError: no cache, and then exited with status 0" in prose
+    assert "help: otherwise, " in prose and job.finding["evidence"]["root_cause"]["only_logged"]
+
+
+def test_looking_at_an_exception_runs_nothing_of_the_programs(job):
+    job.forked_ranks(3, RAISING, "keeps_its_signals_and_messages").wait().assert_healthy()
 
 
 def test_multiprocessing_catches_it(job):
@@ -102,7 +115,7 @@ def test_ranks_that_stay_in_step_are_silent(new_job):
     assert job.stdout.count("DONE") == 3
 
 
-@pytest.mark.parametrize("name", ["later_mismatch", "later_exception"])
+@pytest.mark.parametrize("name", ["later_mismatch", "later_exception", "all_run_out_and_one_logs"])
 def test_an_old_error_is_not_blamed(job, name):
     assert "memory" not in job.forked(MEMORY, 2, name).wait().printed.replace(MEMORY, "")
 

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import traceback
 
 import scenario
 import torch
@@ -105,6 +106,16 @@ def recovers(rank):
 def later_mismatch(rank):
     recovers(rank)
     reduce(3 if rank == 1 else 4)
+
+
+def all_run_out_and_one_logs(rank):
+    try:
+        run_out()
+    except RuntimeError:
+        reduce()
+        if rank == 0:
+            traceback.format_exc()
+    reduce(3 if rank == 0 else 4)
 
 
 def later_exception(rank):

@@ -132,7 +132,8 @@ TEST_F(CaughtErrors, ARankThatSkipsItsLastBatchIsLost) {
 TEST_F(CaughtErrors, OneThatWasLoggedIsWhyTheRankExited) {
   catch_error(1, &Caught::parting, "KeyError: 'id'", at_line(7));
   lose_rank_1(EndKind::kExit, 1);
-  EXPECT_EQ(cause(), "rank 1, at train.py:7 in <module>, raised KeyError: 'id'");
+  EXPECT_EQ(cause(),
+            "rank 1, at train.py:7 in <module>, raised KeyError: 'id' (if it did not recover from that)");
 }
 
 TEST_F(CaughtErrors, ButNotLongAfterwards) {
