@@ -10,7 +10,6 @@ namespace {
 
 constinit Import<int()> has_gil_for_members("PyGILState_Check");
 constinit Import<void*()> running_frame("PyEval_GetFrame");
-constinit Import<void*(void*, const char*)> mapping_item("PyMapping_GetItemString");
 
 }  // namespace
 
@@ -19,8 +18,7 @@ std::optional<Members> read_group_members() {
       has_gil_for_members() == 0)
     return std::nullopt;
   const python::Reference locals = python::attribute(running_frame(), "f_locals");
-  const python::Reference ranks =
-      locals ? python::own(mapping_item(locals.get(), "global_ranks_in_group")) : nullptr;
+  const python::Reference ranks = python::entry(locals.get(), "global_ranks_in_group");
   Members members{};
   for (; const python::Reference rank = python::item(ranks.get(), members.count); ++members.count) {
     members.last = static_cast<int32_t>(python::number_of(rank.get()));
