@@ -120,6 +120,6 @@ struct Journal {
 };
 
 static_assert(sizeof(Identity) == 400 && offsetof(Journal, ending) == 896);
-static_assert(offsetof(Journal, placement) == kFormat1Bytes);
+static_assert(offsetof(Journal, placement) == kFormat1Bytes && sizeof(Journal) == 1'995'456);
 
 }  // namespace guard

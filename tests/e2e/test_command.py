@@ -54,6 +54,17 @@ def test_format_1_opens_whole(run, saved):
     assert {call["location"] for call in calls} == {"train.py:6"}
 
 
+def test_format_2_opens_whole(tmp_path):
+    """Two ranks' journals and a third's bulletin. They trained, and then the third wrapped another model."""
+    result = guard("report", unpack("format-2", tmp_path / "run-sample"), "--json")
+    report = json.loads(result.stdout)
+    assert (result.returncode, result.stderr) == (1, "")
+    (finding,) = report["findings"]
+    assert (finding["evidence"]["cause"], finding["culprits"]) == ("models_differ", [2])
+    assert (report["batch"]["distinct_batches"], report["batch"]["samples_per_step"]) == (3, 9)
+    assert [rank["collectives"]["all_reduce"] for rank in report["ranks"]] == [{"calls": 10, "bytes": 34000}] * 3
+
+
 def test_format_1_opens_whole_with_its_gpu_records(tmp_path):
     """Two ranks over the stand-ins. On rank 1, an embedding's kernel made an illegal access."""
     report = json.loads(guard("report", unpack("format-1-gpu", tmp_path / "run-sample"), "--json").stdout)
