@@ -107,15 +107,34 @@ void drop_earlier_worlds(Claims& claims) {
   });
 }
 
+// Some rank's list has a member that passed another list, and so will never come to it.
+bool lists_overlap(const Claims& claims) {
+  std::unordered_map<int, uint64_t> list_of;
+  for (const Claim& claim : claims) list_of[claim.process->rank()] = claim.booking->members.hash;
+  return std::ranges::any_of(claims, [&](const Claim& claim) {
+    const Members& members = claim.booking->members;
+    const auto known = std::clamp<ptrdiff_t>(members.count, 0, std::ssize(members.first));
+    return members.hash != 0 &&
+           std::any_of(members.first.begin(), members.first.begin() + known, [&](int rank) {
+             const auto other = list_of.find(rank);
+             return other != list_of.end() && other->second != 0 && other->second != members.hash;
+           });
+  });
+}
+
 // Gloo connects at once, and so pairs each rank with whichever wrote to the store last. NCCL's ranks may be
 // lucky every time, if they happen to come in order.
 std::optional<Finding> check_members(const Roster& roster, Claims claims) {
-  std::erase_if(claims, [](const Claim& claim) { return !claim.uses_store; });
   drop_earlier_worlds(claims);
   if (claims.empty() || !disagree(claims)) return std::nullopt;
-  const bool is_proved = std::ranges::any_of(claims, [](const Claim& claim) {
-    return claim.is_blocked || (claim.group != nullptr && claim.group->backend == Backend::kGloo);
-  });
+  std::erase_if(claims, [](const Claim& claim) { return !claim.uses_store && !claim.has_called(); });
+  const bool overlap = lists_overlap(claims);
+  if (!overlap) std::erase_if(claims, [](const Claim& claim) { return !claim.uses_store; });
+  if (claims.empty() || !disagree(claims)) return std::nullopt;
+  const bool is_proved =
+      overlap || std::ranges::any_of(claims, [](const Claim& claim) {
+        return claim.is_blocked || (claim.group != nullptr && claim.group->backend == Backend::kGloo);
+      });
   Finding finding = begin_finding(claims, "members_differ", is_proved);
   const std::vector<Party> parties = parties_by(
       claims, [](const Booking& booking) { return std::pair(booking.size, booking.members.hash); });

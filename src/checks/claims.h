@@ -15,6 +15,7 @@ struct Claim {
   bool has_failed = false;       // the process ended on its attempt to join
   bool uses_store = false;  // to connect. NCCL does so at the first call, or never if it splits a parent.
 
+  bool has_called() const { return group != nullptr && group->issued != 0; }
   const Placement* placement() const;  // null without a launcher
 };
 

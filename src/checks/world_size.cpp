@@ -79,9 +79,7 @@ bool are_all_that_started(const Claims& claims, int started) {
 
 // A store at an address that the program chose is likely to be meant for ranks from elsewhere.
 bool is_stuck_at_launchers_store(const Claim& claim) {
-  return claim.is_blocked && claim.booking->port != 0 &&
-         claim.booking->port == claim.placement()->store_port &&
-         claim.booking->newcomers != Newcomers::kKin &&
+  return claim.is_blocked && claim.booking->newcomers != Newcomers::kAnyWay &&
          claim.process->census.taken >= claim.wait->slot.since && !has_free_thread(*claim.process);
 }
 

@@ -16,8 +16,8 @@ struct Members {
 // How a default group could get ranks that the launcher did not start.
 enum class Newcomers : uint8_t {
   kNoWay,
-  kByAddress,  // the store's port was known before the launch
-  kKin,        // the process has children, or a parent other than the launcher
+  kByAddress,  // it meets at torchrun's address, which was known before the launch
+  kAnyWay,     // it meets elsewhere, or the process has children or a parent other than the launcher
 };
 
 // A process's claim to one rank of one group.

@@ -49,8 +49,6 @@ Placement read_placement() {
       placement.tasks = size;
     }
   }
-  if (environment_value("TORCHELASTIC_USE_AGENT_STORE") == "True" && number_variable("MASTER_PORT") > 0)
-    placement.store_port = static_cast<uint16_t>(number_variable("MASTER_PORT"));
   // Trainers set one or two of its variables for themselves.
   placement.by_accelerate = !environment_value("ACCELERATE_MIXED_PRECISION").empty() &&
                             !environment_value("ACCELERATE_DYNAMO_MODE").empty();

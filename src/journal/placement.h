@@ -43,7 +43,7 @@ struct Placement {
   int32_t tasks;
   LauncherKind launcher;
   LauncherKind task_launcher;
-  uint16_t store_port;  // of the store that the launcher itself keeps, or zero
+  uint16_t spare;
   uint8_t by_accelerate;
   std::array<uint8_t, 3> unused;
   OtherTasks others;

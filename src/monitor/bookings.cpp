@@ -35,15 +35,22 @@ uint64_t store_identity(uint64_t address, uint16_t port) {
 }
 
 // torchrun --standalone makes up a UUID for the run, and lets the system choose the port.
-Newcomers possible_newcomers() {
-  const auto of_parent = [](const char* file) {
-    return read_file(fmt::format("/proc/{}/{}", getppid(), file)).value_or("");
+Newcomers possible_newcomers(uint16_t port) {
+  const auto read = [](pid_t pid, const char* file) {
+    return read_file(fmt::format("/proc/{}/{}", pid, file)).value_or("");
   };
-  if (of_parent("environ").find("LOCAL_RANK=") != std::string::npos || !list_descendants(getpid()).empty())
-    return Newcomers::kKin;
   const std::string run = environment_value("TORCHELASTIC_RUN_ID");
-  const bool is_standalone = run.size() == 36 && std::ranges::count(run, '-') == 4 &&
-                             (of_parent("cmdline") + of_parent("environ")).find(run) == std::string::npos;
+  // The program may have changed the variable since.
+  const bool is_launchers_port =
+      !run.empty() &&
+      read(getpid(), "environ").find(fmt::format("MASTER_PORT={}", port) + '\0') != std::string::npos;
+  const std::string of_parent =
+      is_launchers_port ? read(getppid(), "environ") + read(getppid(), "cmdline") : "";
+  if (!is_launchers_port || of_parent.find("LOCAL_RANK=") != std::string::npos ||
+      !list_descendants(getpid()).empty())
+    return Newcomers::kAnyWay;
+  const bool is_standalone =
+      run.size() == 36 && std::ranges::count(run, '-') == 4 && of_parent.find(run) == std::string::npos;
   return is_standalone ? Newcomers::kNoWay : Newcomers::kByAddress;
 }
 
@@ -70,7 +77,7 @@ void change_own_booking(Change change) {
 void add_booking(Booking booking) {
   own_booking = booking.taken = now();
   booking.stack = record_own_stack();
-  if (booking.is_default != 0) booking.newcomers = possible_newcomers();
+  if (booking.is_default != 0) booking.newcomers = possible_newcomers(booking.port);
   change_bookings([&](auto& bookings) {
     *std::ranges::min_element(bookings, {}, [](const Booking& old) {
       return std::tuple(old.place != 0 && old.left == 0, old.left == 0 && old.is_default != 0, old.taken);

@@ -33,7 +33,9 @@ def test_a_larger_world_at_a_known_port_waits_for_ranks_from_another_launch(job)
     launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     job.forked("launcher.py", *launch, PROGRAMS / WORLDS, "RANK", 3).wait_for("more: guard report")
     assert_explained(job, "world_too_large", [], "can only come from another launch", severity="warning")
-    job.forked(WORLDS, 2, 3, f"tcp://127.0.0.1:{port}").wait()
+    # Older versions put a prefix on the keys in torchrun's store.
+    prefix = {"TORCHELASTIC_USE_AGENT_STORE": True, "TORCHELASTIC_RESTART_COUNT": 0}
+    job.forked(WORLDS, 2, 3, f"tcp://127.0.0.1:{port}", **prefix).wait()
     assert job.statuses == [0, 0] and job.stdout.count("COUNTED") == 3
 
 

@@ -11,8 +11,6 @@
 namespace guard::testing {
 namespace {
 
-constexpr uint16_t kAgentPort = 29400;
-
 Booking& book(MadeJob& job, int process, int rank, int size, uint64_t group = MadeJob::kWorld) {
   Journal& journal = job.journal(process);
   const bool is_default = group == MadeJob::kWorld;
@@ -23,7 +21,6 @@ Booking& book(MadeJob& job, int process, int rank, int size, uint64_t group = Ma
                                                           .rank = rank,
                                                           .size = size,
                                                           .stack = job.stack(process, at_line(9)),
-                                                          .port = kAgentPort,
                                                           .is_default = is_default};
 }
 
@@ -38,8 +35,7 @@ MadeJob joining(const std::vector<int>& ranks, int size) {
                          .world_size = started,
                          .local_rank = process,
                          .task = -1,
-                         .launcher = LauncherKind::kTorchrun,
-                         .store_port = kAgentPort};
+                         .launcher = LauncherKind::kTorchrun};
     journal.identity.rank = journal.groups[0].rank = ranks[process];
     journal.identity.world_size = journal.groups[0].size = size;
     journal.groups[0].connected = 0;
@@ -69,8 +65,7 @@ TEST(Bookings, AWorldTooLargeForTheLaunchersStoreIsStopped) {
 TEST(Bookings, AWorldThatOthersMayStillJoinGetsOnlyTheWarningOfALongWait) {
   using Way = void(MadeJob&);
   for (Way* way : std::initializer_list<Way*>{
-           [](MadeJob& job) { job.journal(1).placement.store_port = 0; },
-           [](MadeJob& job) { job.journal(1).bookings.bookings[0].newcomers = Newcomers::kKin; },
+           [](MadeJob& job) { job.journal(1).bookings.bookings[0].newcomers = Newcomers::kAnyWay; },
            [](MadeJob& job) { job.journal(1).threads[0].short_deadline = 1; },
            [](MadeJob& job) { job.add_thread(1, at_line(3)); }}) {
     MadeJob job = joining({0, 1}, 4);
