@@ -131,9 +131,10 @@ Activity describe_activity(const Process& process, Nanos since) {
   // A loop that spins or polls also uses CPU, so CPU alone is not progress.
   constexpr int kBusyPercent = 20;
   const bool moves = std::ranges::any_of(threads, [&](const ThreadSample& sample) {
-    return sample.cpu_percent >= kBusyPercent && sample.moved != 0;
+    return (sample.cpu_percent >= kBusyPercent || sample.wants_cpu != 0) && sample.moved != 0;
   });
-  const bool computes = inspection.cpu_percent >= kBusyPercent && looks_like_long_work(stack);
+  const bool computes =
+      (inspection.cpu_percent >= kBusyPercent || thread.wants_cpu != 0) && looks_like_long_work(stack);
   activity.visibly_busy = moves || computes || inspection.doing_io != 0;
   const char* state = activity.awaits_data ? "waiting for its DataLoader" : state_text(process, thread);
   activity.headline = fmt::format("is {}{}", activity.visibly_busy ? "busy" : state,

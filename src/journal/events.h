@@ -144,8 +144,9 @@ struct ThreadSample {
   uint8_t is_python;
   uint8_t untimed_lock;  // blocked on a lock with no timeout
   uint8_t cpu_percent;
-  uint8_t moved;  // its Python line changed while it was watched
-  std::array<uint8_t, 3> unused;
+  uint8_t moved;      // its Python line changed while it was watched
+  uint8_t wants_cpu;  // it ran or was ready to throughout, whatever share of a crowded machine it got
+  std::array<uint8_t, 2> unused;
 };
 
 // The threads of a rank, as its watchdog saw them.

@@ -75,6 +75,7 @@ struct Watched {
   Nanos cpu;
   uint64_t position;
   bool moved = false;
+  bool wants_cpu = true;
 };
 
 struct Usage {
@@ -113,13 +114,14 @@ std::vector<Watched> choose_threads(const std::vector<pid_t>& processes) {
 ThreadSample inspect_thread(const Watched& one, uint8_t cpu_percent, bool unwinds, Nanos deadline) {
   constexpr uint8_t kIdlePercent = 5;
   const pid_t tid = one.thread.tid;
-  const bool is_idle = cpu_percent < kIdlePercent;
+  const bool is_idle = cpu_percent < kIdlePercent && !one.wants_cpu;
   const auto rests = [&] { return blocked_call(one.pid, tid).has_value(); };
   for (int attempt = 1;; ++attempt) {
     if (is_idle) wait_until(rests, std::min(deadline - now(), 100 * kMillisecond));
     ThreadSample sample = sample_thread(one.pid, tid, task_status(one.pid, tid).value_or(TaskStatus{}));
     sample.is_python = 1;
     sample.moved = one.moved ? 1 : 0;
+    sample.wants_cpu = one.wants_cpu ? 1 : 0;
     sample.cpu_percent = cpu_percent;
     sample.python = record_thread_stack(one.pid, one.thread);
     const bool was_awake = is_idle && (sample.state == 'R' || !rests());
@@ -187,8 +189,11 @@ void take_inspection() {
   const Usage before = usage_of(processes);
   for (int sample = 0; sample < kSamples; ++sample) {
     sleep_for(40 * kMillisecond);
-    for (Watched& one : watched)
+    for (Watched& one : watched) {
       one.moved = one.moved || thread_position(one.pid, one.thread) != one.position;
+      one.wants_cpu =
+          one.wants_cpu && task_status(one.pid, one.thread.tid).value_or(TaskStatus{}).state == 'R';
+    }
   }
   const Usage after = usage_of(processes);
   const Nanos elapsed = now() - start;

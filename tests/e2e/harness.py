@@ -170,6 +170,8 @@ def become_program(arguments, directory, environment):
     for number, (name, mode) in enumerate([(os.devnull, "r"), ("stdout", "a"), ("stderr", "a")]):
         with open(name, mode) as stream:
             os.dup2(stream.fileno(), number)
+    # Unbuffered, print writes each word apart, and the ranks' lines would mix.
+    sys.stdout.reconfigure(write_through=False, line_buffering=True)
     os.environ.clear()
     os.environ.update(environment)
     tempfile.tempdir = None

@@ -8,6 +8,7 @@ Otherwise it forks the ranks, which saves importing torch in each, and prints ho
 """
 
 import inspect
+import io
 import json
 import os
 import sys
@@ -18,6 +19,10 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch_versions import TORCH
+
+# Unbuffered, print writes each word apart, and the ranks' lines would mix. A notebook's stream has no such setting.
+if isinstance(sys.stdout, io.TextIOWrapper):
+    sys.stdout.reconfigure(write_through=False, line_buffering=True)
 
 
 def fork_ranks(count):

@@ -126,5 +126,25 @@ TEST(RankLost, AFailedCallCountsOnlyIfTheSurvivorThenFails) {
   }
 }
 
+TEST(Stall, ARankThatGetsLittleOfACrowdedMachineIsStillBusy) {
+  for (const uint8_t wants_cpu : {0, 1}) {
+    MadeJob job(2);
+    job.wait(0, job.issue(0, collective(Op::kBarrier)));
+    job.pass(61 * kSecond);
+    Census& seen =
+        job.journal(1).inspection = {.serial = 1, .taken = job.now(), .count = 1, .cpu_percent = 10};
+    const int pid = job.journal(1).identity.pid;
+    seen.threads[0] = {.pid = pid,
+                       .tid = pid,
+                       .python = job.stack(1, at_line(5)),
+                       .state = 'R',
+                       .is_python = 1,
+                       .cpu_percent = 10,
+                       .moved = 1,
+                       .wants_cpu = wants_cpu};
+    EXPECT_EQ(job.findings().at(0).brief, wants_cpu != 0);
+  }
+}
+
 }  // namespace
 }  // namespace guard::testing
