@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <set>
 #include <span>
 
 #include "checks/dropped.h"
@@ -110,6 +111,21 @@ std::optional<std::string> line_never_reached(const Job& job, const Process& los
   return std::nullopt;
 }
 
+// A closed connection fails each rank in turn, and the first to report would leave out the rest.
+bool are_more_about_to_fail(const Job& job, const std::vector<Wait>& waits) {
+  std::set<std::pair<uint64_t, uint64_t>> just_failed;
+  for (const Process& process : job.processes) {
+    const Call* call = fatal_call(process);
+    if (call != nullptr && call->backend == Backend::kGloo && !is_transfer(call->op) &&
+        job.now - call->ended < kSecond)
+      just_failed.emplace(call->group, call->number);
+  }
+  return std::ranges::any_of(waits, [&](const Wait& wait) {
+    return wait.call != nullptr && wait.call->state == CallState::kPending && ended_at(*wait.process) == 0 &&
+           just_failed.contains({wait.call->group, wait.call->number});
+  });
+}
+
 std::string advise(const Job& job, const Process& lost) {
   if (has_vanished(lost)) {
     const Vitals& vitals = lost.vitals;
@@ -191,6 +207,7 @@ std::optional<Finding> check_rank_lost(const Roster& roster, const std::vector<W
     return (ended_at(*process) == 0 && blocked.empty()) ||
            (got_signal(*process, SIGTERM) && job.now - process->ending.time < signal_delay);
   });
+  finding.provisional = finding.provisional || (blocked.empty() && are_more_about_to_fail(job, waits));
   finding.culprits = ranks_of(lost);
   std::ranges::sort(finding.culprits);
   add_lost(finding, roster, lost, first);

@@ -146,5 +146,19 @@ TEST(Stall, ARankThatGetsLittleOfACrowdedMachineIsStillBusy) {
   }
 }
 
+TEST(RankLost, WaitsAMomentForTheOtherRanksInACallThatHasFailed) {
+  MadeJob job(3);
+  const Call reduce = collective(Op::kAllReduce, tensor({3}));
+  const uint64_t first = job.issue(2, reduce);
+  job.wait(0, job.issue(0, reduce));
+  job.end_process(1, EndKind::kExit, 1);
+  job.pass(kMillisecond);
+  job.end(2, first, CallState::kFailed);
+  job.end_process(2, EndKind::kExit, 1);
+  EXPECT_TRUE(job.findings().at(0).provisional);
+  job.pass(1100 * kMillisecond);
+  EXPECT_FALSE(job.findings().at(0).provisional);
+}
+
 }  // namespace
 }  // namespace guard::testing
