@@ -6,8 +6,9 @@ from slurm_lab import Lab, SlurmJob
 
 
 def pytest_collection_modifyitems(config, items):
-    if "rebuild" not in config.option.markexpr:
-        items[:] = [item for item in items if not item.get_closest_marker("rebuild")]
+    for marker in ("rebuild", "long"):
+        if marker not in config.option.markexpr:
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
 @pytest.fixture
