@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <concepts>
 #include <string>
 #include <string_view>
@@ -43,6 +44,8 @@ constexpr std::string_view kDeviceError = "device-error";
 constexpr std::string_view kTensorMismatch = "tensor-mismatch";
 constexpr std::string_view kLaunchMismatch = "launch-mismatch";
 constexpr std::string_view kDuplicateData = "duplicate-data";
+constexpr std::array kAll = {kMismatch, kDeadlock,    kRankLost,       kStall,          kBadIndex,
+                             kBadValue, kDeviceError, kTensorMismatch, kLaunchMismatch, kDuplicateData};
 }  // namespace check
 
 enum class Severity { kWarning, kError };
@@ -105,7 +108,8 @@ struct Finding {
   uint64_t key = 0;  // equal whenever, and by whichever process, the same fault is found
   Nanos time = 0;    // when the fault began
   bool brief = false;
-  Nanos cleared_after = 0;  // a stall that has ended: how long it lasted
+  Nanos cleared_after = 0;    // a stall that has ended: how long it lasted
+  std::string suppressed_by;  // the `check:pattern` line that silences it, if any
 
   // The rest guides a running job and is not saved.
   bool provisional = false;             // ranks that have yet to arrive or to end may change the blame

@@ -21,7 +21,8 @@ struct Options {
   bool time_kernels = false;
   Nanos stall_after = 60 * kSecond;
   std::string directory;
-  std::string shared_directory;  // empty if the user has named none
+  std::string shared_directory;   // empty if the user has named none
+  std::string suppressions_file;  // likewise
   bool colour_allowed = true;
   std::vector<std::string> complaints;  // one for each mistyped name or value
 
