@@ -8,6 +8,7 @@
 #include "journal/run_directory.h"
 #include "journal/shared.h"
 #include "journal/system.h"
+#include "journal/trust.h"
 
 namespace guard {
 
@@ -34,7 +35,7 @@ uint64_t Site::node() const {
 // Ranks are remembered even if someone clears the directory. Workers come and go, and are not.
 std::vector<Resident> RunSite::residents() {
   std::vector<Resident> residents;
-  for (const std::string& name : list_directory(run_)) {
+  for (const std::string& name : list_directory(run())) {
     if (!name.ends_with(kJournalSuffix) || known_.contains(name)) continue;
     std::string problem;
     const Resident found{map_journal(fmt::format("{}/{}", run_, name), problem)};
@@ -46,10 +47,16 @@ std::vector<Resident> RunSite::residents() {
     }
   }
   for (auto& [name, rank] : known_) {
-    if (rank.liveness != Liveness::kGone) rank.liveness = liveness_of(*rank.journal, run_);
+    if (rank.liveness != Liveness::kGone) rank.liveness = liveness_of_peer(*rank.journal, run());
     residents.push_back(rank);
   }
   return residents;
+}
+
+const std::string& RunSite::run() const {
+  // Never destroyed, since the delegate runs while the process exits.
+  static const auto* const none = new std::string;
+  return is_usurped(run_) ? *none : run_;
 }
 
 void RunSite::print(std::string_view text) { write_to_stderr(text); }

@@ -25,6 +25,7 @@ class Site {
   virtual ~Site() = default;
 
   virtual std::vector<Resident> residents() = 0;
+  // Empty if another user has taken its name.
   virtual const std::string& run() const = 0;
   virtual void print(std::string_view text) = 0;
   virtual bool uses_colour() const { return false; }
@@ -38,7 +39,7 @@ class RunSite : public Site {
   explicit RunSite(std::string run, bool colour = false) : run_(std::move(run)), colour_(colour) {}
 
   std::vector<Resident> residents() override;
-  const std::string& run() const override { return run_; }
+  const std::string& run() const override;
   void print(std::string_view text) override;
   bool uses_colour() const override { return colour_; }
 

@@ -22,7 +22,7 @@ void remove_old_task_notes(const std::string& parent) {
     const std::string folder = fmt::format("{}/{}", parent, name);
     struct stat status {};
     if (!name.starts_with(kNotesPrefix) || lstat(folder.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) ||
-        time(nullptr) - status.st_mtime < kKeptSeconds)
+        status.st_uid != geteuid() || time(nullptr) - status.st_mtime < kKeptSeconds)
       continue;
     for (const std::string& note : list_directory(folder)) unlink(fmt::format("{}/{}", folder, note).c_str());
     rmdir(folder.c_str());

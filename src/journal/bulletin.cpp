@@ -165,7 +165,8 @@ Bulletin decode_bulletin(std::string_view bytes, size_t room) {
 }
 
 bool save_bulletin(const std::string& directory, const Bulletin& bulletin) {
-  return replace_file(fmt::format("{}/{:016x}{}", directory, bulletin.node, kBulletinSuffix),
+  return !directory.empty() &&
+         replace_file(fmt::format("{}/{:016x}{}", directory, bulletin.node, kBulletinSuffix),
                       encode_bulletin(bulletin));
 }
 

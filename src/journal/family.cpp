@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <algorithm>
 
@@ -39,6 +40,7 @@ void mark_as_notebook(const std::string& run, int inbox) {
   const std::string path = fmt::format("{}/{}", run, kNotebookName);
   if (inbox >= 0) unlink(path.c_str());
   if (inbox < 0 || !use_mark(run, inbox, bind)) touch(path);
+  chmod(path.c_str(), 0600);
 }
 
 int connect_to_notebook(const std::string& run) {

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -17,6 +18,7 @@
 #include "journal/reader.h"
 #include "journal/shared.h"
 #include "journal/system.h"
+#include "journal/trust.h"
 
 namespace guard {
 namespace {
@@ -39,6 +41,13 @@ std::string slurm_suffix() {
 void remove_run(const std::string& run, const std::vector<std::string>& names) {
   for (const std::string& name : names) unlink(fmt::format("{}/{}", run, name).c_str());
   rmdir(run.c_str());
+}
+
+// What finished runs may take together. In a container's /dev/shm, the job's DataLoader needs the rest.
+uint64_t room_for_old_runs(const std::string& root) {
+  struct statvfs disk {};
+  return statvfs(root.c_str(), &disk) == 0 && disk.f_blocks != 0 ? disk.f_blocks / 8 * disk.f_frsize
+                                                                 : UINT64_MAX;
 }
 
 // Each writer locks its journal. The lock belongs to the mapping, so it goes when the process does.
@@ -109,15 +118,23 @@ bool is_network_file_system(const std::string& path) {
          std::ranges::find(kTypes, static_cast<uint32_t>(status.f_type)) != kTypes.end();
 }
 
-// Runs with findings have an allowance of their own, so that healthy runs cannot push them out.
+// Runs with findings have an allowance of their own, so that healthy runs cannot push them out. The latest of
+// each kind stays however small the disk is.
 void remove_old_runs(const std::string& root) {
   constexpr int kKeptOfEachKind = 10;
+  const uint64_t room_of_each_kind = room_for_old_runs(root) / 2;
   std::array<int, 2> seen{};
+  std::array<uint64_t, 2> bytes{};
   for (const std::string& run : list_runs(root)) {
     const std::vector<std::string> names = list_directory(run);
-    const bool has_finding =
-        std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(kFindingSuffix); });
-    if (++seen[has_finding ? 1 : 0] <= kKeptOfEachKind || !std::ranges::all_of(names, is_run_file)) continue;
+    const auto count = [&](std::string_view suffix) {
+      return std::ranges::count_if(names, [&](const std::string& name) { return name.ends_with(suffix); });
+    };
+    const size_t kind = count(kFindingSuffix) != 0 ? 1 : 0;
+    bytes[kind] += count(kJournalSuffix) * sizeof(Journal);
+    const bool fits =
+        ++seen[kind] == 1 || (seen[kind] <= kKeptOfEachKind && bytes[kind] <= room_of_each_kind);
+    if (fits || !std::ranges::all_of(names, is_run_file)) continue;
     const auto in_use = [&](const MappedJournal& journal) {
       return liveness_of(*journal, run) != Liveness::kGone;
     };
@@ -135,6 +152,11 @@ void remove_run_if_bare(const std::string& run) {
 }
 
 std::string prepare_directory(const std::string& directory) {
+  const auto refuse_planted_link = [&] {
+    if (const std::string link = find_planted_link(directory); !link.empty())
+      fail(directory, fmt::format("{} is a link that belongs to another user", link).c_str());
+  };
+  refuse_planted_link();
   for (size_t slash = 0; slash != std::string::npos;) {
     slash = directory.find('/', slash + 1);
     const std::string part = directory.substr(0, slash);
@@ -142,6 +164,8 @@ std::string prepare_directory(const std::string& directory) {
       fail(directory, strerror(errno));
     }
   }
+  // One may have come while the directories were being made.
+  refuse_planted_link();
   struct stat link {};
   struct stat target {};
   std::array<char, PATH_MAX> absolute{};
@@ -152,8 +176,7 @@ std::string prepare_directory(const std::string& directory) {
   }
   if (!S_ISDIR(target.st_mode)) fail(directory, "it is not a directory");
   // Whoever owns the directory, or a link to it, could swap the evidence or redirect the writes.
-  const auto trusted = [](const struct stat& file) { return file.st_uid == geteuid() || file.st_uid == 0; };
-  if (!trusted(link) || !trusted(target)) fail(directory, "it belongs to another user");
+  if (!has_trusted_owner(link) || !has_trusted_owner(target)) fail(directory, "it belongs to another user");
   if (access(absolute.data(), W_OK | X_OK) != 0) fail(directory, strerror(errno));
   return absolute.data();
 }
@@ -168,7 +191,8 @@ std::string prepare_root(const std::string& directory) {
 
 RootLock::RootLock(const std::string& root)
     : descriptor_(open(fmt::format("{}/.lock-{}", root, geteuid()).c_str(),
-                       O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600)) {
+                       O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600)) {
+  if (struct stat file{}; fstat(descriptor_, &file) != 0 || !has_trusted_owner(file)) return;
   // A holder that has been suspended must not hold up this job, so the wait is bounded.
   const Nanos deadline = now() + 2 * kSecond;
   struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
@@ -241,6 +265,26 @@ std::string journal_path(const std::string& run, const Identity& identity) {
 Liveness liveness_of(const Journal& journal, const std::string& run) {
   if (journal.identity.machine == machine_id()) return liveness_of(journal.identity);
   return is_being_written(journal_path(run, journal.identity)) ? Liveness::kAlive : Liveness::kGone;
+}
+
+Liveness liveness_of_peer(const Journal& journal, const std::string& run) {
+  const Liveness liveness = liveness_of(journal, run);
+  const bool has_no_lock_to_ask = liveness == Liveness::kGone && journal.identity.machine != machine_id() &&
+                                  access(journal_path(run, journal.identity).c_str(), F_OK) != 0;
+  const bool may_be_running = shared::load(journal.ending.kind) == EndKind::kNone &&
+                              shared::load(journal.identity.role) == Role::kRank;
+  return has_no_lock_to_ask && may_be_running ? Liveness::kAlive : liveness;
+}
+
+void restore_run(const std::string& run) {
+  try {
+    if (!run.empty() && access(run.c_str(), F_OK) != 0) {
+      prepare_directory(run.substr(0, run.rfind('/')));
+      prepare_directory(run);
+    }
+  } catch (const std::runtime_error&) {
+    // The finding is printed all the same.
+  }
 }
 
 void move_to_file(Journal& journal, const std::string& path) {

@@ -55,6 +55,12 @@ std::string journal_path(const std::string& run, const Identity& identity);
 // Also for a process in another container on this machine.
 Liveness liveness_of(const Journal& journal, const std::string& run);
 
+// The same for a journal that was mapped while its process ran. A deleted file is no proof of death.
+Liveness liveness_of_peer(const Journal& journal, const std::string& run);
+
+// Makes a run's directory again if it has been deleted, so that the ranks can agree on who prints a finding.
+void restore_run(const std::string& run);
+
 // Writes `journal` to a new file and maps that file in its place, so that it outlives the process.
 void move_to_file(Journal& journal, const std::string& path);
 

@@ -26,6 +26,22 @@ namespace {
 
 constinit std::atomic<Nanos> time_asleep = 0;
 
+std::optional<struct stat> status_of_stderr() {
+  struct stat status {};
+  return fstat(STDERR_FILENO, &status) == 0 ? std::optional(status) : std::nullopt;
+}
+
+const std::optional<struct stat> first_stderr = status_of_stderr();
+
+// Once stderr is closed, the next file or socket that the program opens gets its number, and a report would
+// land in a checkpoint or a collective. A redirection by dup2 clears the close-on-exec flag that Python sets.
+bool is_stderr_still_there() {
+  const std::optional<struct stat> current = status_of_stderr();
+  if (!first_stderr || !current) return false;
+  if (current->st_dev == first_stderr->st_dev && current->st_ino == first_stderr->st_ino) return true;
+  return !S_ISSOCK(current->st_mode) && (fcntl(STDERR_FILENO, F_GETFD) & FD_CLOEXEC) == 0;
+}
+
 }  // namespace
 
 Nanos rough_now() { return read_clock(CLOCK_MONOTONIC_COARSE) + time_asleep.load(std::memory_order_relaxed); }
@@ -81,6 +97,7 @@ bool write_all(int descriptor, std::string_view bytes) {
 
 // A closed pipe must not end a process that would otherwise never have written to it.
 void write_to_stderr(std::string_view text) {
+  if (!is_stderr_still_there()) return;
   sigset_t pipe_signal;
   sigset_t before;
   sigemptyset(&pipe_signal);

@@ -49,19 +49,26 @@ void move_to_run(const std::string& run) {
   if (!own.parent_run.empty() && own.parent_run != run) note_child_run(own.parent_run, run);
 }
 
+// It may have been deleted since this process woke, as when a program clears its output folder.
+bool is_root_usable() {
+  bool is_usable = false;
+  shielded([&] { is_usable = !prepare_directory(state().root).empty(); });
+  return is_usable;
+}
+
 void become_rank(uint64_t rendezvous, int rank, int world_size) {
   State& own = state();
   Identity& identity = own_journal().identity;
   // Taken first: the journal may lie in a run of its own, which a peer must not mistake for the job's.
   std::optional<RootLock> lock;
-  if (!own.root.empty()) lock.emplace(own.root);
+  if (!own.root.empty() && is_root_usable()) lock.emplace(own.root);
   identity.role = Role::kRank;
   identity.owner_pid = 0;
   identity.rendezvous = rendezvous;
   identity.rank = rank;
   identity.world_size = world_size;
   own.placed = true;
-  if (own.root.empty()) return;
+  if (!lock) return;
   const auto run = find_job_run(own.root, own_journal());
   joined_existing_run = run.has_value();
   move_to_run(run ? *run : make_run(own.root));
@@ -201,7 +208,8 @@ void record_now() {
   State& own = state();
   const std::lock_guard lock(own.mutex);
   if (own_journal().identity.pid == 0) describe_process();
-  if (!own.run.empty() || own.root.empty() || own_journal().identity.role == Role::kRank) return;
+  if (!own.run.empty() || own.root.empty() || own_journal().identity.role == Role::kRank || !is_root_usable())
+    return;
   const auto ancestor = place_under_ancestor();
   const RootLock root_lock(own.root);
   move_to_run(ancestor ? ancestor->run : make_run(own.root));
@@ -209,7 +217,7 @@ void record_now() {
 
 void record_at_exit() {
   const State& own = state();
-  if (own.placed || own.root.empty()) return;
+  if (own.placed || own.root.empty() || access(own.root.c_str(), F_OK) != 0) return;
   const std::vector<std::string> runs = list_runs(own.root);
   if (runs.empty() || runs.front() == own.latest_run) record_unless_helper();
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <csignal>
 
+#include "journal/trust.h"
 #include "monitor/output.h"
 
 namespace guard {
@@ -20,7 +21,7 @@ void replace_state(State* fresh) { current_state = fresh; }
 
 std::string current_run() {
   const std::lock_guard lock(state().mutex);
-  return state().run;
+  return is_usurped(state().run) ? "" : state().run;
 }
 
 std::optional<pthread_t> start_thread(const char* name, void* (*run)(void*), void* argument) {

@@ -14,6 +14,7 @@
 #include "journal/reader.h"
 #include "journal/run_directory.h"
 #include "journal/system.h"
+#include "journal/trust.h"
 #include "slurm/folder_age.h"
 #include "slurm/node_folder.h"
 
@@ -110,8 +111,8 @@ void close_step_folder(const std::string& folder) {
 }
 
 bool can_deliver_to(const std::string& folder) {
-  struct stat status {};
-  return stat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && access(folder.c_str(), W_OK) == 0;
+  // Its name is on srun's command line, and on another node anyone may have taken it.
+  return !is_usurped(folder) && find_planted_link(folder).empty() && access(folder.c_str(), W_OK) == 0;
 }
 
 void deliver_step_name(const std::string& folder, const NodeNote& note) {
