@@ -46,13 +46,12 @@ Objection consult_peers(const LiveGroup& group, const Call& call, IndexKey key,
   if (stops(own_journal())) return Objection::kGroupStopped;
 
   Objection objection = Objection::kNone;
-  for (int rank = 0; rank < size; ++rank) {
-    const Journal* peer = shared::load(group.peers[rank].journal);
-    if (peer == nullptr) continue;
+  for (const Peer& member : group.peers.all()) {
+    const Journal* peer = shared::load(member.journal);
+    const int rank = member.rank;
     if (stops(*peer)) return Objection::kGroupStopped;
     if (call.number == kUnnumbered || (is_transfer(call.op) && rank != call.peer)) continue;
-    const uint64_t entry =
-        shared::load(peer->index[key.position(group.peers[rank].lane)], std::memory_order_seq_cst);
+    const uint64_t entry = shared::load(peer->index[key.position(member.lane)], std::memory_order_seq_cst);
     if (!key.same_call(entry) || (key.same_signature(entry) && call.op != Op::kAllToAll)) [[likely]]
       continue;
     shielded([&] {
@@ -65,14 +64,12 @@ Objection consult_peers(const LiveGroup& group, const Call& call, IndexKey key,
 // The other nodes hear of a call even if this one has already found it wrong, so that they too stop.
 Objection consult_other_nodes(const LiveGroup& group, const Call& call, std::span<const int64_t> splits,
                               Objection local, bool may_wait) {
-  const auto is_elsewhere = [&](const Peer& peer) {
-    const auto rank = &peer - group.peers.data();
-    return shared::load(peer.journal) == nullptr && rank != group.record->rank &&
-           (!is_transfer(call.op) || rank == call.peer);
-  };
-  if (local == Objection::kGroupStopped || call.number == kUnnumbered ||
-      std::ranges::none_of(group.peers, is_elsewhere))
-    return local;
+  const bool goes_elsewhere = is_transfer(call.op)
+                                  ? call.peer >= 0 && call.peer < group.record->size &&
+                                        call.peer != group.record->rank &&
+                                        std::ranges::count(group.peers.all(), call.peer, &Peer::rank) == 0
+                                  : !group.peers.is_everyone();
+  if (local == Objection::kGroupStopped || call.number == kUnnumbered || !goes_elsewhere) return local;
   bool passes = true;
   shielded([&] {
     passes = passes_gate(*group.record, call, splits,
@@ -139,9 +136,7 @@ void admit_call(LiveGroup& group, Call& call, std::span<const int64_t> splits, b
   // These lines are in other cores' caches. They arrive while the stack is read.
   const IndexKey key(call, group.record->rank);
   __builtin_prefetch(&own_journal().index[key.position(0)], 1);
-  for (const Peer& peer : group.peers) {
-    if (peer.journal != nullptr) __builtin_prefetch(&peer.journal->index[key.position(0)]);
-  }
+  for (const Peer& peer : group.peers.all()) __builtin_prefetch(&peer.journal->index[key.position(0)]);
   note_caller(call);
   publish_call(group, call, splits);
   if (const std::string refusal = judge(group, call, key, splits, is_synchronous); !refusal.empty())

@@ -53,10 +53,9 @@ LiveGroup* add_group(const void* backend, Group record, int64_t timeout_ms) {
   start_watchdog();
   record.created = now();
   record.stack = count_site("new_group");
-  auto group = std::make_unique<LiveGroup>();
+  auto group = std::make_unique<LiveGroup>(record.size);
   group->backend = backend;
   group->short_timeout = is_short_group_timeout(timeout_ms);
-  group->peers.resize(record.size);
   group->record = write_group(own_journal(), record);
   if (group->record == nullptr) return nullptr;
   const size_t slot = group->record - own_journal().groups.data();
@@ -85,6 +84,15 @@ uint64_t TransferCounter::next(Op op, int32_t peer, int32_t tag) {
   }
   uint64_t* count = find(peer, true);
   return count != nullptr ? (*count)++ : kUnnumbered;
+}
+
+void LocalPeers::note(const Peer& peer) {
+  const size_t count = count_;
+  const size_t index = std::ranges::find(all(), peer.rank, &Peer::rank) - all().begin();
+  peers_[index].rank = peer.rank;
+  peers_[index].lane = peer.lane;
+  shared::store(peers_[index].journal, peer.journal);
+  if (index == count) count_ = count + 1;
 }
 
 LiveGroup* begin_group(const void* backend, Backend kind, const StorePath& store, int rank, int size,
@@ -157,8 +165,8 @@ void connect_group(LiveGroup& group) {
       if (shared::read(slot, other) && other.key == own.key && other.size == own.size &&
           other.rank != own.rank && other.rank >= 0 && other.rank < own.size &&
           (other.destroyed == 0 || other.destroyed > own.created || own.is_bare != 0)) {
-        group.peers[other.rank].lane = other.lane;
-        shared::store(group.peers[other.rank].journal, journal);
+        const std::lock_guard lock(state().mutex);
+        group.peers.note({journal, other.rank, other.lane});
       }
     }
   }
@@ -172,7 +180,7 @@ void find_missing_peers(LiveGroup& group) {
   constexpr int kInAll = 32;
   const bool has_met_all = group.record->is_bare == 0 && group.searches == 0 && group.record->connected != 0;
   if (has_met_all || group.searches >= kInAll) return;
-  if (std::ranges::count(group.peers, nullptr, &Peer::journal) <= 1) {
+  if (group.peers.is_everyone()) {
     group.searches = kInAll;
   } else if (group.searches < kAtOnce || rough_now() - group.searched > kSecond / 4) {
     ++group.searches;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -26,14 +27,33 @@ class TransferCounter {
 };
 
 struct Peer {
-  const Journal* journal = nullptr;  // null for this rank and for unobserved ones
+  const Journal* journal = nullptr;
+  int32_t rank = 0;  // in the group
   uint8_t lane = 0;
 };
 
+// The members that have been found on this machine. Every call goes through them, so the others have no
+// entry.
+class LocalPeers {
+ public:
+  explicit LocalPeers(int group_size) : peers_(group_size) {}
+
+  // Under the state's mutex. Readers take no lock.
+  void note(const Peer& peer);
+  std::span<const Peer> all() const { return {peers_.data(), count_.load(std::memory_order_acquire)}; }
+  bool is_everyone() const { return all().size() + 1 == peers_.size(); }
+
+ private:
+  std::vector<Peer> peers_;
+  std::atomic<size_t> count_ = 0;
+};
+
 struct LiveGroup {
+  explicit LiveGroup(int size) : peers(size) {}
+
   const void* backend = nullptr;
   Group* record = nullptr;
-  std::vector<Peer> peers;  // by rank in the group
+  LocalPeers peers;
   bool short_timeout = false;
   std::atomic<bool> has_failed = false;  // a call has failed, so the ranks' numbers may be out of step
   std::atomic<bool> reported = false;
