@@ -44,8 +44,10 @@ std::vector<Record> copy_ring(const std::array<Record, kSize>& ring, uint64_t co
   const uint64_t used = std::min<uint64_t>(count + 1, kSize);
   std::vector<Record> records;
   records.reserve(used);
-  for (uint64_t slot = 0; slot < used; ++slot) {
-    if (Record record{}; shared::read(ring[slot], record)) records.push_back(record);
+  // From the oldest, since a full ring in the order of its slots is the worst case for the sort that follows.
+  const uint64_t oldest = used < kSize ? 0 : count + 1;
+  for (uint64_t i = 0; i < used; ++i) {
+    if (Record record{}; shared::read(ring[(oldest + i) % kSize], record)) records.push_back(record);
   }
   return records;
 }
