@@ -55,9 +55,12 @@ bool join_running_process(const EarlierWorld& world) {
 }  // namespace
 
 bool attach(const EarlierWorld& world) {
-  if (is_preloaded()) wake_up();
-  if (!is_awake() && !join_running_process(world)) return false;
-  read_mode_again();
+  if (is_awake()) {
+    read_mode_again();
+  } else {
+    if (is_preloaded()) wake_up();
+    if (!is_awake() && !join_running_process(world)) return false;
+  }
   record_unless_helper();
   mark_kernels_run();
   return true;
