@@ -51,7 +51,7 @@ std::vector<Finding> explain_mismatches(const std::vector<Mismatch>& mismatches)
 
 // A rank that died of a bad label is lost too. The label is the report, and the ranks left waiting are
 // still ended.
-void add_rank_lost(std::vector<Finding>& findings, Finding lost) {
+void add_rank_lost(std::vector<Finding>& findings, Finding lost, Sieve& sieve) {
   const auto cause = std::ranges::find_if(findings, [&](const Finding& finding) {
     return is_error(finding) && (finding.check == check::kMismatch || !finding.broken_groups.empty() ||
                                  std::ranges::any_of(finding.culprits, [&](int rank) {
@@ -59,17 +59,17 @@ void add_rank_lost(std::vector<Finding>& findings, Finding lost) {
                                  }));
   });
   if (cause == findings.end()) {
-    findings.push_back(std::move(lost));
+    if (!sieve.catches(lost)) findings.push_back(std::move(lost));
   } else {
     cause->broken_groups.insert(cause->broken_groups.end(), lost.broken_groups.begin(),
                                 lost.broken_groups.end());
   }
 }
 
-std::vector<Finding> check_running(const Roster& roster, const std::vector<Wait>& waits) {
+std::vector<Finding> check_running(const Roster& roster, const std::vector<Wait>& waits, Sieve& sieve) {
   const Job& job = roster.job();
   std::vector<Finding> findings = check_bad_arguments(job);
-  const std::vector<Mismatch> mismatches = find_mismatches(roster);
+  const std::vector<Mismatch> mismatches = find_mismatches(roster, sieve);
   for (Finding& finding : explain_mismatches(mismatches)) {
     std::erase_if(findings, [&](const Finding& other) { return other.key == finding.key; });
     findings.push_back(std::move(finding));
@@ -81,6 +81,7 @@ std::vector<Finding> check_running(const Roster& roster, const std::vector<Wait>
   const auto cut_off = is_unexplained ? check_failure_beside_unreachable(roster) : std::nullopt;
   if (auto deadlock = mismatches.empty() ? check_deadlock(roster, waits) : std::nullopt)
     findings.push_back(std::move(*deadlock));
+  sieve.sift(findings);
   auto lost = check_rank_lost(roster, waits);
   const auto is_lost_to_nccl = [&](const Process& process) {
     return process.device_error && std::ranges::binary_search(lost->culprits, process.rank()) &&
@@ -88,24 +89,28 @@ std::vector<Finding> check_running(const Roster& roster, const std::vector<Wait>
   };
   const bool has_cause = std::ranges::any_of(findings, is_error) || cut_off ||
                          (lost && std::ranges::none_of(job.processes, is_lost_to_nccl));
-  for (Finding& finding : check_device_errors(roster, has_cause)) findings.push_back(std::move(finding));
-  if (lost) add_rank_lost(findings, std::move(*lost));
+  for (Finding& finding : check_device_errors(roster, has_cause)) {
+    if (!sieve.catches(finding)) findings.push_back(std::move(finding));
+  }
+  if (lost) add_rank_lost(findings, std::move(*lost), sieve);
   if (std::ranges::any_of(findings, is_error)) {
     std::erase_if(findings, std::not_fn(is_error));
   } else {
     auto stall = is_unexplained ? check_timeout(roster) : std::nullopt;
     if (!stall && is_unexplained) stall = check_cancelled(job);
-    if (!stall) stall = cut_off ? cut_off : check_stall(roster, waits);
+    if (!stall) stall = cut_off;
+    if (!stall || sieve.catches(*stall)) stall = check_stall(roster, waits, sieve);
     if (stall) findings.push_back(std::move(*stall));
   }
   return findings;
 }
 
-std::vector<Finding> check_set_up(const Roster& roster, const std::vector<Wait>& waits) {
+std::vector<Finding> check_set_up(const Roster& roster, const std::vector<Wait>& waits, Sieve& sieve) {
   std::vector<Finding> findings;
   for (const auto check :
        {check_batch_size, check_bookings, check_models, check_allocation, check_duplicate_data})
     std::ranges::move(check(roster, waits), std::back_inserter(findings));
+  sieve.sift(findings);
   return findings;
 }
 
@@ -122,6 +127,15 @@ std::vector<Finding> put_set_up_first(std::vector<Finding> set_up, std::vector<F
   return findings;
 }
 
+void name_suppressed_cause(Finding& finding, const std::vector<Finding>& suppressed) {
+  if (finding.brief || (!finding.may_only_follow() && finding.check != check::kDeadlock)) return;
+  const auto cause = std::ranges::find_if(suppressed, is_error);
+  if (cause == suppressed.end()) return;
+  append(finding.lines, {{},
+                         {"  This may follow from an error that is suppressed:"},
+                         {fmt::format("      {}: {}", cause->check, cause->summary)}});
+}
+
 }  // namespace
 
 void sort_findings(std::vector<Finding>& findings) {
@@ -131,10 +145,20 @@ void sort_findings(std::vector<Finding>& findings) {
 }
 
 std::vector<Finding> run_checks(const Job& job) {
+  Sieve none;
+  return run_checks(job, none);
+}
+
+std::vector<Finding> run_checks(const Job& job, Sieve& sieve) {
   const Roster roster(job);
   const std::vector<Wait> waits = find_waits(roster);
-  std::vector<Finding> findings = put_set_up_first(check_set_up(roster, waits), check_running(roster, waits));
-  for (Finding& finding : findings) fit_to_screen(finding, job);
+  std::vector<Finding> set_up = check_set_up(roster, waits, sieve);
+  std::vector<Finding> findings = put_set_up_first(std::move(set_up), check_running(roster, waits, sieve));
+  for (Finding& finding : findings) {
+    name_suppressed_cause(finding, sieve.caught());
+    fit_to_screen(finding, job);
+  }
+  for (Finding& finding : sieve.caught()) fit_to_screen(finding, job);
   sort_findings(findings);
   return findings;
 }

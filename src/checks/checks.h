@@ -2,12 +2,15 @@
 #pragma once
 
 #include "checks/finding.h"
+#include "checks/suppressions.h"
 #include "journal/snapshot.h"
 
 namespace guard {
 
 // Root cause first, without what only follows from it.
 std::vector<Finding> run_checks(const Job& job);
+// As if the findings that `sieve` catches had not been found.
+std::vector<Finding> run_checks(const Job& job, Sieve& sieve);
 
 void sort_findings(std::vector<Finding>& findings);
 

@@ -44,8 +44,9 @@ constexpr std::string_view kDeviceError = "device-error";
 constexpr std::string_view kTensorMismatch = "tensor-mismatch";
 constexpr std::string_view kLaunchMismatch = "launch-mismatch";
 constexpr std::string_view kDuplicateData = "duplicate-data";
-constexpr std::array kAll = {kMismatch, kDeadlock,    kRankLost,       kStall,          kBadIndex,
-                             kBadValue, kDeviceError, kTensorMismatch, kLaunchMismatch, kDuplicateData};
+inline constexpr std::array kAll = {kMismatch,       kDeadlock,     kRankLost,    kStall,
+                                    kBadIndex,       kBadValue,     kDeviceError, kTensorMismatch,
+                                    kLaunchMismatch, kDuplicateData};
 }  // namespace check
 
 enum class Severity { kWarning, kError };

@@ -1,9 +1,11 @@
 #include "checks/mismatch.h"
 
 #include <algorithm>
+#include <set>
 
 #include "checks/endings.h"
 #include "journal/dtype.h"
+#include "journal/hash.h"
 
 namespace guard {
 namespace {
@@ -94,10 +96,34 @@ std::optional<Mismatch> mismatch_of_send(const Roster& roster, const GroupView& 
   return mismatch_among(roster, view, calls);
 }
 
-std::optional<Mismatch> first_mismatch(const Roster& roster, const GroupView& view) {
+// Equal for two mismatches of a group that have the same summary and places.
+uint64_t likeness_of(const Mismatch& mismatch) {
+  uint64_t hash = hash_of(static_cast<int>(mismatch.difference));
+  for (const Entrant& entrant : mismatch.entrants) {
+    const Call& call = *entrant.call;
+    hash = hash_of(hash, entrant.rank, call.stack, call.handling, static_cast<int>(call.op),
+                   is_transfer(call.op) ? hash_of(call.tensor.dtype, call.tensor.numel) : 0);
+  }
+  for (const int rank : find_odd_ranks(mismatch)) hash = hash_of(hash, rank);
+  return hash;
+}
+
+std::optional<Mismatch> first_mismatch(const Roster& roster, const GroupView& view, Sieve& sieve) {
+  // A suppressed mismatch may come back at every step, and to explain one is slow.
+  std::set<uint64_t> suppressed;
+  const auto is_suppressed = [&](const Mismatch& mismatch) {
+    if (!sieve.may_catch(check::kMismatch) && !sieve.may_catch(check::kRankLost)) return false;
+    const uint64_t likeness = likeness_of(mismatch);
+    return suppressed.contains(likeness) ||
+           (sieve.catches(explain_mismatch(mismatch)) && suppressed.insert(likeness).second);
+  };
   std::optional<Mismatch> first;
   const auto consider = [&](std::optional<Mismatch> mismatch) {
-    if (mismatch && (!first || first_issued(*mismatch) < first_issued(*first))) first = std::move(mismatch);
+    if (!mismatch) return false;
+    if (first && first_issued(*first) <= first_issued(*mismatch)) return true;
+    if (is_suppressed(*mismatch)) return false;
+    first = std::move(mismatch);
+    return true;
   };
   std::map<uint32_t, std::map<uint64_t, std::vector<MadeCall>>> collectives;
   for (const int rank : view.observed) {
@@ -113,10 +139,7 @@ std::optional<Mismatch> first_mismatch(const Roster& roster, const GroupView& vi
   // Within a series the numbers tell which came first, and need no clock.
   for (const auto& [series, by_number] : collectives) {
     for (const auto& [number, calls] : by_number) {
-      std::optional<Mismatch> mismatch = mismatch_among(roster, view, calls);
-      if (!mismatch) continue;
-      consider(std::move(mismatch));
-      break;
+      if (consider(mismatch_among(roster, view, calls))) break;
     }
   }
   return first;
@@ -147,10 +170,10 @@ Nanos first_issued(const Mismatch& mismatch) {
   return time;
 }
 
-std::vector<Mismatch> find_mismatches(const Roster& roster) {
+std::vector<Mismatch> find_mismatches(const Roster& roster, Sieve& sieve) {
   std::vector<Mismatch> mismatches;
   for (const GroupView& view : roster.groups()) {
-    if (auto mismatch = first_mismatch(roster, view)) mismatches.push_back(std::move(*mismatch));
+    if (auto mismatch = first_mismatch(roster, view, sieve)) mismatches.push_back(std::move(*mismatch));
   }
   return mismatches;
 }

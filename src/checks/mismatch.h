@@ -3,6 +3,7 @@
 
 #include "checks/agreement.h"
 #include "checks/roster.h"
+#include "checks/suppressions.h"
 
 namespace guard {
 
@@ -26,8 +27,8 @@ struct Mismatch {
 // When the first of its calls was made, which does not depend on the ranks that arrive afterwards.
 Nanos first_issued(const Mismatch& mismatch);
 
-// The first mismatch of each group. Later ones only follow from it.
-std::vector<Mismatch> find_mismatches(const Roster& roster);
+// The first mismatch of each group that is not suppressed. Later ones only follow from it.
+std::vector<Mismatch> find_mismatches(const Roster& roster, Sieve& sieve);
 
 // Global ranks. Empty unless the others agree among themselves and are most of the group.
 std::vector<int> find_odd_ranks(const Mismatch& mismatch);

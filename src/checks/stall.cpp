@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "checks/crossed_order.h"
 #include "checks/dropped.h"
@@ -19,6 +20,11 @@ namespace {
 bool is_link(const Wait& wait, Nanos now) {
   const Nanos least = std::min(kSecond, wait.process->identity.stall_after);
   return wait.process->liveness == Liveness::kAlive && now - wait.since() >= least && !wait.is_for_own_gpu();
+}
+
+// Its watchdog has not run since a suspension, and so has yet to record that.
+bool has_just_resumed(const Process& process, Nanos now) {
+  return process.vitals.heartbeat != 0 && now - process.vitals.heartbeat > kSettleTime + process.clock_error;
 }
 
 void blame_transport(Finding& finding, const Roster& roster, const Wait& first) {
@@ -99,30 +105,45 @@ uint64_t stall_key(const Chain& chain) {
   return key;
 }
 
-}  // namespace
-
-std::optional<Finding> check_stall(const Roster& roster, const std::vector<Wait>& waits) {
-  const Nanos now = roster.job().now;
-  const Wait* oldest = nullptr;
+std::vector<const Wait*> long_waits_by_age(const std::vector<Wait>& waits, Nanos now) {
+  std::vector<const Wait*> found;
   for (const Wait& wait : waits) {
     // PyTorch's own timeout may be the shorter, and then the job is about to end.
     const bool is_long = now - wait.since() >= wait.process->identity.stall_after ||
                          (wait.process->vitals.timed_out > wait.slot.since && wait.call != nullptr);
     if (wait.process->liveness != Liveness::kAlive || !is_long || wait.is_for_own_gpu()) continue;
-    if (oldest == nullptr || wait.slot.since < oldest->slot.since) oldest = &wait;
+    if (!has_just_resumed(*wait.process, now)) found.push_back(&wait);
   }
-  if (oldest == nullptr) return std::nullopt;
+  std::ranges::stable_sort(found, {}, [](const Wait* wait) { return wait->slot.since; });
+  return found;
+}
+
+Finding explain_stall(const Roster& roster, const Chain& chain) {
+  const Wait& oldest = *chain.first;
+  Finding finding = describe_stall(roster, chain, roster.job().now, {"has waited", "have waited"});
+  finding.key = stall_key(chain);
+  if (oldest.call != nullptr && oldest.call->backend == Backend::kNccl)
+    add_nccl_causes(finding, roster, chain, oldest);
+  if (oldest.process->vitals.timed_out > oldest.slot.since) blame_timeout(finding);
+  return finding;
+}
+
+}  // namespace
+
+std::optional<Finding> check_stall(const Roster& roster, const std::vector<Wait>& waits, Sieve& sieve) {
+  const Nanos now = roster.job().now;
   std::vector<const Wait*> links;
   for (const Wait& wait : waits) {
     if (is_link(wait, now)) links.push_back(&wait);
   }
-  const Chain chain = follow(roster, *oldest, links);
-  Finding finding = describe_stall(roster, chain, now, {"has waited", "have waited"});
-  finding.key = stall_key(chain);
-  if (oldest->call != nullptr && oldest->call->backend == Backend::kNccl)
-    add_nccl_causes(finding, roster, chain, *oldest);
-  if (oldest->process->vitals.timed_out > oldest->slot.since) blame_timeout(finding);
-  return finding;
+  std::set<const Wait*> suppressed;
+  for (const Wait* wait : long_waits_by_age(waits, now)) {
+    if (suppressed.contains(wait)) continue;
+    const Chain chain = follow(roster, *wait, links);
+    if (Finding finding = explain_stall(roster, chain); !sieve.catches(finding)) return finding;
+    suppressed.insert(chain.waits.begin(), chain.waits.end());
+  }
+  return std::nullopt;
 }
 
 bool stall_continues(const Finding& stall, const std::vector<Wait>& waits) {

@@ -1,11 +1,13 @@
 // A wait that has lasted long, and that may yet end.
 #pragma once
 
+#include "checks/suppressions.h"
 #include "checks/waits.h"
 
 namespace guard {
 
-std::optional<Finding> check_stall(const Roster& roster, const std::vector<Wait>& waits);
+// The oldest that is not suppressed.
+std::optional<Finding> check_stall(const Roster& roster, const std::vector<Wait>& waits, Sieve& sieve);
 
 // A call that timed out and ended its process while the ranks that it waited for were alive.
 std::optional<Finding> check_timeout(const Roster& roster);

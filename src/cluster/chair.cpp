@@ -121,6 +121,9 @@ void Chair::end_round() {
   }
   put_in_order(job);
   last_ = is_of_everyone ? inquiry_.judge(job) : Inquiry::hear_witnesses(job, site_.run());
+  // Calls that differ as expected must not leave those between them uncompared.
+  if (last_.has_suppressed) times_excused_.erase(notice_.question.focus.channel);
+  if (last_.has_suppressed && last_.has_news) mirror_run(site_.run(), shared_directory_);
   if (is_of_everyone && last_.is_final) notice_.answered = bell_;
   notice_.question = {};
   notice_.is_asking = false;

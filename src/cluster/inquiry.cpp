@@ -8,6 +8,8 @@
 #include "checks/needs.h"
 #include "journal/call_index.h"
 #include "report/saved.h"
+#include "report/suppression_file.h"
+#include "report/text.h"
 
 namespace guard {
 namespace {
@@ -47,28 +49,39 @@ Nanos when_losses_settle(const Job& job) {
   return settled > job.now ? std::min(settled, job.now + 2 * kSettleTime) : 0;
 }
 
+// Returns whether any is new.
+bool keep_caught_in(const std::string& run, Sieve& sieve) {
+  bool has_news = false;
+  for (Finding& finding : sieve.caught()) {
+    attach_sources(finding);
+    has_news = keep_suppressed(run, finding) || has_news;
+  }
+  return has_news;
+}
+
 }  // namespace
 
 Conclusion Inquiry::hear_witnesses(const Job& job, const std::string& run) {
   const Roster roster(job);
-  for (const Mismatch& mismatch : find_mismatches(roster)) {
+  Sieve sieve(load_suppressions(run));
+  for (const Mismatch& mismatch : find_mismatches(roster, sieve)) {
     if (!is_saved(run, explain_mismatch(mismatch)))
       return {.is_final = false, .ask_again_at = job.now, .focus = focus_on(mismatch)};
   }
-  return {};
+  return {.has_news = keep_caught_in(run, sieve), .has_suppressed = !sieve.caught().empty()};
 }
 
 bool Inquiry::has_waited(uint64_t key, Nanos now, Nanos patience) {
   return now - first_seen_.try_emplace(key, now).first->second >= patience;
 }
 
-bool Inquiry::defer_for_calls(const Job& job, Conclusion& conclusion) {
+bool Inquiry::defer_for_calls(const Job& job, Sieve& sieve, Conclusion& conclusion) {
   // Until a majority is in, the ranks that have come may be the only ones that are right. Some are dying, so
   // the wait is short.
   constexpr Nanos kForMajority = 1500 * kMillisecond;
   constexpr Nanos kForStragglers = 300 * kMillisecond;
   const Roster roster(job);
-  for (const Mismatch& mismatch : find_mismatches(roster)) {
+  for (const Mismatch& mismatch : find_mismatches(roster, sieve)) {
     const uint64_t group = mismatch.view->record->key;
     const bool must_focus = focused_[group] == 0 && lacks_calls(mismatch);
     if (!must_focus &&
@@ -86,12 +99,17 @@ bool Inquiry::defer_for_calls(const Job& job, Conclusion& conclusion) {
 Conclusion Inquiry::judge(const Job& job) {
   // A rank that has closed its connections records how it ended a moment later.
   constexpr Nanos kForEndings = kSecond;
-  std::vector<Finding> findings = run_checks(job);
+  Sieve sieve(load_suppressions(herald_.run()));
+  std::vector<Finding> findings = run_checks(job, sieve);
   Conclusion conclusion{.ask_again_at = when_losses_settle(job)};
   const auto may_be_mismatch = [&](const Finding& finding) {
     return finding.check == check::kMismatch && !is_saved(herald_.run(), finding);
   };
-  if (std::ranges::any_of(findings, may_be_mismatch) && defer_for_calls(job, conclusion)) return conclusion;
+  if (std::ranges::any_of(findings, may_be_mismatch) && defer_for_calls(job, sieve, conclusion))
+    return conclusion;
+  conclusion.has_news = keep_caught_in(herald_.run(), sieve);
+  // The group may have another mismatch later.
+  if (findings.empty() && !sieve.caught().empty()) focused_.clear();
 
   // There is no time to ask a rank that is dying for its stacks.
   const bool is_dying = std::ranges::any_of(job.processes, [&](const Process& process) {

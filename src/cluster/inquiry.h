@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "checks/suppressions.h"
 #include "cluster/rulings.h"
 
 namespace guard {
@@ -11,8 +12,9 @@ struct Conclusion {
   bool is_final = true;  // if not, the ranks that wait for a verdict go on waiting
   bool has_news = false;
   bool has_error = false;
-  Nanos ask_again_at = 0;  // zero if there is no need
-  Focus focus;             // for that round
+  bool has_suppressed = false;  // the witnesses' calls differ, as the user expects
+  Nanos ask_again_at = 0;       // zero if there is no need
+  Focus focus;                  // for that round
 };
 
 class Inquiry {
@@ -26,7 +28,7 @@ class Inquiry {
 
  private:
   // Returns whether the finding must wait for another round.
-  bool defer_for_calls(const Job& job, Conclusion& conclusion);
+  bool defer_for_calls(const Job& job, Sieve& sieve, Conclusion& conclusion);
   bool has_waited(uint64_t key, Nanos now, Nanos patience);
 
   Herald& herald_;

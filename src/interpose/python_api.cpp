@@ -36,6 +36,7 @@ Value::List all_reports() {
     for (std::string& run : run_and_offspring(own)) runs.insert(std::move(run));
   }
   std::optional<Finding> caught = has_started() ? caught_fault() : std::nullopt;
+  if (caught && mark_if_suppressed(*caught, state().suppressions)) caught.reset();
   Value::List reports;
   // A dead GPU is found again in the run of each later attachment.
   std::set<std::pair<uint64_t, Nanos>> listed;

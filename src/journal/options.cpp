@@ -54,6 +54,13 @@ constexpr auto kTable = std::to_array<OptionRow>({
      }},
     {"GUARD_STALL", "a number of seconds above 0", "60", "How long a rank may wait before a stall warning.",
      parse_stall},
+    {"GUARD_SUPPRESSIONS", "a file", "none",
+     "Lines of the form `check:pattern`. A finding that one matches is counted, but is not printed and stops "
+     "nothing.",
+     [](const std::string& value, Options& options) {
+       options.suppressions_file = value;
+       return true;
+     }},
     {"GUARD_CUPTI", "auto, full or off", "auto",
      "How CUPTI records the launches of cuBLAS, cuDNN and NCCL: `auto` through the first steps, `full` "
      "always. "

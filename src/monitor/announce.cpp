@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 #include <algorithm>
 
-#include "checks/checks.h"
 #include "cluster/mirror.h"
 #include "cluster/roll_call.h"
 #include "journal/hash.h"
 #include "journal/reader.h"
+#include "journal/run_directory.h"
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "journal/writer.h"
@@ -16,6 +16,7 @@
 #include "monitor/output.h"
 #include "monitor/peers.h"
 #include "monitor/state.h"
+#include "monitor/suppressing.h"
 #include "process/recording.h"
 #include "report/saved.h"
 #include "report/text.h"
@@ -36,18 +37,15 @@ bool is_for_another_node(const Finding& finding, const Switchboard& switchboard)
 Job observe_job() {
   const std::string run = current_run();
   Job job = run.empty() ? Job{.now = now()} : read_job(run);
-  // Its file may be missing: the disk was full, or someone cleared the directory.
-  if (std::ranges::none_of(job.processes, [](const Process& process) {
-        return !process.sources && is_same_process(process.identity, own_journal().identity);
-      })) {
-    add_process(job, take_snapshot(own_journal()));
-  }
+  add_missing_journals(job);
   if (link_state() == LinkState::kLost) add_unreachable_ranks(job);
   return job;
 }
 
 bool announce(Finding& finding) {
+  if (silence_if_suppressed(finding)) return false;
   const std::string run = current_run();
+  restore_run(run);
   attach_own_sources(finding);
   advise_kernel(finding);
   if (!is_news(run, finding)) return false;
@@ -65,8 +63,23 @@ bool announce(Finding& finding) {
 }
 
 void enforce(const Finding& finding) {
-  if (!state().options.may_stop_job()) return;
+  if (!state().options.may_stop_job() || !finding.suppressed_by.empty()) return;
   for (const uint64_t group : finding.broken_groups) stop_group(own_journal().verdicts, group, now());
+}
+
+std::optional<Finding> settle_and_announce(const std::function<std::optional<Finding>()>& find,
+                                           Nanos (*patience)(const Finding&)) {
+  const Nanos start = now();
+  std::optional<Finding> finding = find();
+  while (finding && finding->provisional && !is_saved(current_run(), *finding) &&
+         now() - start < patience(*finding)) {
+    sleep_for(20 * kMillisecond);
+    finding = find();
+  }
+  if (!finding) return std::nullopt;
+  announce(*finding);
+  enforce(*finding);
+  return finding;
 }
 
 // A rank that has closed its connections records how it ended a moment later.
@@ -75,10 +88,10 @@ std::vector<Finding> settled_findings(const std::function<Job()>& observe) {
   const auto is_unsettled = [](const Finding& finding) {
     return finding.provisional && finding.check == check::kRankLost;
   };
-  std::vector<Finding> findings = run_checks(observe());
+  std::vector<Finding> findings = check_job(observe());
   while (std::ranges::any_of(findings, is_unsettled) && now() < deadline) {
     sleep_for(50 * kMillisecond);
-    findings = run_checks(observe());
+    findings = check_job(observe());
   }
   return findings;
 }

@@ -10,11 +10,17 @@ namespace guard {
 
 Job observe_job();
 
-// Returns whether this process was the one to print it.
+// Returns whether this process was the one to print it. A suppressed finding is only marked and kept.
 bool announce(Finding& finding);
 
-// Stops the groups that the finding proves broken, if the mode allows.
+// Stops the groups that the finding proves broken, if the mode allows and `announce` has not found it
+// suppressed.
 void enforce(const Finding& finding);
+
+// For a hook that has met a fault. Looks again while ranks that have yet to arrive may change the blame, for
+// as long as `patience` says, then announces and enforces what was found.
+std::optional<Finding> settle_and_announce(const std::function<std::optional<Finding>()>& find,
+                                           Nanos (*patience)(const Finding&));
 
 // Runs the checks, again if need be, until it is clear who is to blame or a moment has passed.
 std::vector<Finding> settled_findings(const std::function<Job()>& observe);

@@ -13,10 +13,10 @@
 #include "monitor/announce.h"
 #include "monitor/peers.h"
 #include "monitor/state.h"
+#include "monitor/suppressing.h"
 #include "process/python_stack.h"
 #include "process/recording.h"
 #include "process/tasks.h"
-#include "report/saved.h"
 #include "report/text.h"
 
 namespace guard {
@@ -107,6 +107,9 @@ std::optional<Finding> find_contradiction() {
   const Job job = observe_job();
   const Roster roster(job);
   std::vector<Finding> findings = check_bookings(roster, find_waits(roster));
+  Sieve sieve(state().suppressions);
+  sieve.sift(findings);
+  keep_caught(sieve);
   return findings.empty() ? std::nullopt : std::optional(std::move(findings.front()));
 }
 
@@ -176,17 +179,9 @@ std::string judge_booking(uint64_t group) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
   if (own.place == 0 || own.is_default != 0 || !is_contradicted(own)) return "";
   // The report is better with every rank's list.
-  constexpr Nanos kForStragglers = 2 * kSecond;
-  const Nanos start = now();
-  std::optional<Finding> finding = find_contradiction();
-  while (finding && finding->provisional && !is_saved(current_run(), *finding) &&
-         now() - start < kForStragglers) {
-    sleep_for(20 * kMillisecond);
-    finding = find_contradiction();
-  }
+  const std::optional<Finding> finding =
+      settle_and_announce(find_contradiction, [](const Finding& /*finding*/) { return 2 * kSecond; });
   if (!finding) return "";
-  announce(*finding);
-  enforce(*finding);
   const bool stops = state().options.may_stop_job() && std::ranges::count(finding->broken_groups, group) != 0;
   return stops ? render(*finding, false, current_run()) : "";
 }

@@ -1,6 +1,5 @@
 #include "monitor/device_errors.h"
 
-#include "checks/checks.h"
 #include "checks/cuda_errors.h"
 #include "journal/system.h"
 #include "monitor/announce.h"
@@ -12,6 +11,7 @@
 #include "monitor/requests.h"
 #include "monitor/state.h"
 #include "monitor/streams.h"
+#include "monitor/suppressing.h"
 #include "process/architectures.h"
 #include "process/python_stack.h"
 #include "process/symbols.h"
@@ -48,7 +48,7 @@ void report_dead_gpu() {
   abandon_calls(0, 0);
   record_now();
   if (ask_for_verdict() && has_saved_error(current_run())) return;
-  for (Finding& finding : run_checks(observe_job())) {
+  for (Finding& finding : check_job(observe_job())) {
     if (finding.severity != Severity::kError || finding.provisional) continue;
     announce(finding);
     enforce(finding);

@@ -11,6 +11,7 @@
 #include "monitor/rejected_batch.h"
 #include "monitor/state.h"
 #include "monitor/steps.h"
+#include "monitor/suppressing.h"
 #include "process/recording.h"
 #include "report/text.h"
 
@@ -20,13 +21,12 @@ namespace {
 constinit std::array<char, 8192> prepared_text{};
 constinit std::atomic<size_t> prepared_size = 0;
 
-void prepare_text(const Fault& fault) {
-  const Process process = take_snapshot(own_journal());
-  Finding finding = describe_fault(process, fault, process);
-  append(finding.lines,
+void prepare_text() {
+  std::optional<Finding> finding = describe_latest_fault();
+  if (!finding || mark_if_suppressed(*finding, state().suppressions)) return;
+  append(finding->lines,
          {{}, {"  The program caught the error, and is failing now. The two may be unrelated."}});
-  attach_own_sources(finding);
-  const std::string text = render(finding, use_colour(), state().run);
+  const std::string text = render(*finding, use_colour(), state().run);
   prepared_size = 0;
   prepared_size = text.copy(prepared_text.data(), prepared_text.size());
 }
@@ -55,7 +55,7 @@ void record_fault(Fault fault, std::string_view op) {
   shared::set_text(fault.op, op);
   shared::publish(journal.fault, fault);
   shielded(record_now);
-  if (journal.identity.role == Role::kSolo && fault.found_by != FoundBy::kDevice) prepare_text(fault);
+  if (journal.identity.role == Role::kSolo && fault.found_by != FoundBy::kDevice) prepare_text();
 }
 
 std::optional<Finding> describe_latest_fault() {
@@ -67,8 +67,13 @@ std::optional<Finding> describe_latest_fault() {
 }
 
 std::string explain_latest_fault() {
-  const std::optional<Finding> finding = describe_latest_fault();
-  return finding ? render(*finding, false, current_run()) : "";
+  std::optional<Finding> finding = describe_latest_fault();
+  if (!finding) return "";
+  if (!mark_if_suppressed(*finding, state().suppressions)) return render(*finding, false, current_run());
+  // The call will run after all, and the evidence must not say that it was stopped.
+  shared::store(own_journal().fault.found_by, FoundBy::kException);
+  if (finding = describe_latest_fault(); finding) silence_if_suppressed(*finding);
+  return "";
 }
 
 void announce_latest_fault() {

@@ -15,7 +15,8 @@ void record_fault(Fault fault, std::string_view op);
 
 std::optional<Finding> describe_latest_fault();
 
-// The report, as the message of an error that libguard raises.
+// The report, as the message of an error that libguard raises. Empty if it is suppressed: the call must then
+// run.
 std::string explain_latest_fault();
 
 // For a fault that is let through, after which the process may not live to report it.

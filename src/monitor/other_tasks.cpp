@@ -13,6 +13,7 @@
 #include "monitor/membership.h"
 #include "monitor/peers.h"
 #include "monitor/state.h"
+#include "monitor/suppressing.h"
 #include "process/port_holder.h"
 #include "process/portrait.h"
 #include "process/recording.h"
@@ -159,7 +160,7 @@ void look_for_port_holder(std::string_view exception) {
   // Another task prints it. Once it is saved in this run, it counts as said.
   for (Finding finding : findings) {
     attach_sources(finding);
-    claim_finding(current_run(), finding);
+    if (!silence_if_suppressed(finding)) claim_finding(current_run(), finding);
   }
 }
 

@@ -1,6 +1,5 @@
 #include "monitor/rejected_batch.h"
 
-#include "checks/checks.h"
 #include "journal/reader.h"
 #include "journal/shared.h"
 #include "journal/system.h"
@@ -8,6 +7,7 @@
 #include "monitor/membership.h"
 #include "monitor/output.h"
 #include "monitor/state.h"
+#include "monitor/suppressing.h"
 #include "process/recording.h"
 #include "report/saved.h"
 
@@ -63,7 +63,7 @@ void announce_among_siblings() {
     return;
   const std::string oldest = oldest_run_of_siblings();
   if (oldest == run) return;
-  for (Finding& finding : run_checks(observe_job())) {
+  for (Finding& finding : check_job(observe_job())) {
     attach_own_sources(finding);
     if (!claim_finding(oldest, finding)) claim_finding(run, finding);
   }

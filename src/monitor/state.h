@@ -7,6 +7,7 @@
 #include <mutex>
 #include <string>
 
+#include "checks/suppressions.h"
 #include "journal/options.h"
 
 namespace guard {
@@ -21,6 +22,7 @@ struct EarlierWorld {
 // Never destroyed: the watchdog and late hooks run while the process exits. A forked child makes a new one.
 struct State {
   Options options;
+  Suppressions suppressions;
   pid_t pid = 0;
   pid_t forked_from = 0;
   std::string root;        // empty if nothing can be recorded

@@ -4,12 +4,12 @@
 
 #include "checks/mismatch.h"
 #include "journal/shared.h"
-#include "journal/system.h"
 #include "journal/writer.h"
 #include "monitor/announce.h"
 #include "monitor/link.h"
 #include "monitor/requests.h"
 #include "monitor/state.h"
+#include "monitor/suppressing.h"
 #include "report/saved.h"
 #include "report/text.h"
 
@@ -19,10 +19,20 @@ namespace {
 std::optional<Finding> find_mismatch_of(uint64_t group_key) {
   const Job job = observe_job();
   const Roster roster(job);
-  for (const Mismatch& mismatch : find_mismatches(roster)) {
+  Sieve sieve(state().suppressions);
+  const std::vector<Mismatch> mismatches = find_mismatches(roster, sieve);
+  keep_caught(sieve);
+  for (const Mismatch& mismatch : mismatches) {
     if (mismatch.view->record->key == group_key) return explain_mismatch(mismatch);
   }
   return std::nullopt;
+}
+
+// Until a majority is in, the rank that has noticed may be the only one that is right.
+Nanos patience_for_entrants(const Finding& mismatch) {
+  constexpr Nanos kForMajority = 4 * kSecond;
+  constexpr Nanos kForStragglers = kSecond / 2;
+  return mismatch.culprits.empty() ? kForMajority : kForStragglers;
 }
 
 }  // namespace
@@ -34,20 +44,12 @@ std::string judge_mismatch(LiveGroup& group, bool is_on_this_node) {
       switchboard != nullptr && (!is_on_this_node || find_mismatch_of(key))) {
     if (ask_for_verdict() && has_stopped(switchboard->stopped, key)) return explain_stopped_group();
   }
-  // Until a majority is in, the rank that has noticed may be the only one that is right.
-  constexpr Nanos kForMajority = 4 * kSecond;
-  constexpr Nanos kForStragglers = kSecond / 2;
-  const Nanos start = now();
-  std::optional<Finding> finding = find_mismatch_of(key);
-  while (finding && finding->provisional && !is_saved(current_run(), *finding) &&
-         now() - start < (finding->culprits.empty() ? kForMajority : kForStragglers)) {
-    sleep_for(20 * kMillisecond);
-    finding = find_mismatch_of(key);
-  }
-  if (!finding) return "";
-  announce(*finding);
-  enforce(*finding);
-  return render(*finding, false, current_run());
+  const std::optional<Finding> finding =
+      settle_and_announce([&] { return find_mismatch_of(key); }, patience_for_entrants);
+  if (finding) return render(*finding, false, current_run());
+  // This one may have been suppressed, and the next need not be.
+  if (!state().suppressions.empty()) group.reported = false;
+  return "";
 }
 
 std::string explain_stopped_group() {

@@ -5,7 +5,8 @@
 
 namespace guard {
 
-// Waits briefly for the other ranks, reports, and stops the group. Empty if the checks find no mismatch.
+// Waits briefly for the other ranks, reports, and stops the group. Empty if the checks find no mismatch, or
+// only a suppressed one.
 std::string judge_mismatch(LiveGroup& group, bool is_on_this_node);
 
 std::string explain_stopped_group();

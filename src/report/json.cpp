@@ -95,6 +95,7 @@ std::string serialise(const Finding& finding) {
   json["time"] = finding.time;
   json["brief"] = finding.brief;
   json["cleared_after"] = finding.cleared_after;
+  if (!finding.suppressed_by.empty()) json["suppressed_by"] = finding.suppressed_by;
   json["lines"] = Json::array();
   for (const Line& line : finding.lines) json["lines"].push_back({line.text, line.marked});
   return dump(json);
@@ -118,6 +119,7 @@ Finding deserialise(const std::string& text) {
         .time = json.at("time"),
         .brief = json.at("brief"),
         .cleared_after = json.at("cleared_after"),
+        .suppressed_by = json.value("suppressed_by", ""),
     };
     for (const Json& line : json.at("lines")) finding.lines.push_back({line.at(0), line.at(1)});
     return finding;

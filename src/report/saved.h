@@ -21,4 +21,13 @@ bool is_news(const std::string& run, const Finding& finding);
 
 std::vector<Finding> load_findings(const std::string& run, std::vector<SkippedFile>* skipped = nullptr);
 
+// Suppressed findings have files of their own, so that nothing above takes one for an error, or for the
+// report of a later finding with the same key. Returns whether it is new.
+bool keep_suppressed(const std::string& run, const Finding& finding);
+std::vector<Finding> load_suppressed_findings(const std::string& run,
+                                              std::vector<SkippedFile>* skipped = nullptr);
+
+// For each line. A job that stalls at every checkpoint must not fill the disk.
+constexpr size_t kMostSuppressedKept = 100;
+
 }  // namespace guard

@@ -9,6 +9,7 @@
 #include "cluster/excerpt.h"
 #include "journal/hash.h"
 #include "journal/reader.h"
+#include "journal/suppression_files.h"
 #include "journal/system.h"
 #include "slurm/programs.h"
 
@@ -61,7 +62,7 @@ Parcel pack_runs(const NodeNote& note, const std::vector<std::string>& runs) {
     auto& files = parcel.runs[shared_run_name(bulletin, note.host, runs_of_ranks)];
     files[fmt::format("{}{}", note.host, kBulletinSuffix)] = encode_bulletin(bulletin);
     for (const std::string& name : list_directory(run)) {
-      if (!name.ends_with(kFindingSuffix)) continue;
+      if (!name.ends_with(kFindingSuffix) && !is_suppression_file(name)) continue;
       if (auto text = read_file(fmt::format("{}/{}", run, name))) files[name] = std::move(*text);
     }
   }

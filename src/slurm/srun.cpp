@@ -36,8 +36,11 @@ TaskOrders make_orders(const std::string& library, bool can_pull) {
                     .library = library,
                     .shell_options = environment_value("SHELLOPTS"),
                     .can_pull = can_pull};
-  if (const std::string given = environment_value("GUARD_DIR"); !given.empty())
-    setenv("GUARD_DIR", std::filesystem::absolute(given).c_str(), 1);
+  // The tasks may start in another directory.
+  for (const char* name : {"GUARD_DIR", "GUARD_SUPPRESSIONS"}) {
+    if (const std::string given = environment_value(name); !given.empty())
+      setenv(name, std::filesystem::absolute(given).c_str(), 1);
+  }
   for (const std::string& entry : own_environment()) {
     if (entry.starts_with("GUARD_")) orders.settings.push_back(entry);
   }

@@ -80,9 +80,12 @@ std::string verdict_text(const std::string& folder, const StepOutcome& outcome, 
     return text + error + more;
   if (outcome.status == 0 || outcome.is_doctor) return text;
   if (!cut_off) {
+    const size_t suppressed = load_suppressed_findings(runs.front()).size();
     return text +
-           fmt::format("libguard: verdict: step {} failed with status {}, and no check found the cause\n{}",
-                       id, outcome.status, more);
+           fmt::format("libguard: verdict: step {} failed with status {}, and {}\n{}", id, outcome.status,
+                       suppressed == 0 ? "no check found the cause"
+                                       : counted(suppressed, "finding was", "findings were") + " suppressed",
+                       more);
   }
   return text + fmt::format("libguard: verdict: step {} was ended from outside, with no fault proven: {}{}",
                             id, collected_status_text(runs.front(), colour), more);

@@ -1,0 +1,152 @@
+// What a line of suppressions means, what it matches, and what it must leave to be found.
+#include "checks/suppressions.h"
+
+#include <gmock/gmock.h>
+
+#include <filesystem>
+
+#include "checks/places.h"
+#include "made_job.h"
+#include "report/run_findings.h"
+#include "report/saved.h"
+#include "report/text.h"
+
+namespace guard::testing {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+Suppressions suppressions_in(std::string_view text) {
+  const ParsedSuppressions parsed = parse_suppressions(text, "f");
+  EXPECT_EQ(parsed.problem, "");
+  return parsed.suppressions;
+}
+
+Stack in_function(const char* name) {
+  return {{"/home/u/train.py", "<module>", 3}, {"/home/u/train.py", name, 9}};
+}
+
+void broadcast_two_dtypes(MadeJob& job, const Stack& stack, uint64_t group = MadeJob::kWorld) {
+  for (const int rank : {0, 1})
+    job.end(rank, job.issue(rank, collective(Op::kBroadcast, tensor({4}, rank == 0 ? kFloat32 : kInt32), 0),
+                            stack, group));
+}
+
+TEST(SuppressionLines, AreReadAsPeopleWriteThem) {
+  EXPECT_EQ(suppressions_in("\xEF\xBB\xBF# why\r\n\r\n  stall : save \t\r\nstall:save # again\n\t#x\n"
+                            "deadlock:* in recv #3 *\nbad-index:a.py:9"),
+            (Suppressions{{"stall", "save"}, {"deadlock", "* in recv #3 *"}, {"bad-index", "a.py:9"}}));
+  EXPECT_THAT(suppressions_in(""), IsEmpty());
+}
+
+TEST(SuppressionLines, TheFirstBadOneIsNamedAndTheGoodOnesApply) {
+  using namespace std::string_literals;
+  for (const auto& [line, problem] : std::vector<std::pair<std::string, std::string>>{
+           {"stall", "f:2: `stall` is not of the form check:pattern"},
+           {"stall: # none", "f:2: the pattern is missing"},
+           {"*:x",
+            "f:2: `*` is not a check; the checks are collective-mismatch, deadlock, rank-lost, stall,"},
+           {"\xFF\xFEs\0t\0"s, "f:2: this is not plain text"},
+           {"a\nb\nc", "(and 2 more bad lines)"}}) {
+    const ParsedSuppressions parsed = parse_suppressions("stall:a\n" + line + "\nstall:b", "f");
+    EXPECT_THAT(parsed.problem, HasSubstr(problem));
+    EXPECT_EQ(parsed.suppressions.size(), 2);
+  }
+}
+
+TEST(SuppressionPatterns, MatchWholeSummariesFilesAndFunctions) {
+  Finding finding{.check = "stall", .summary = "rank 0 sends float32[4]"};
+  finding.evidence = {
+      {"waits", Value::List{Value::Object{{"stack", stack_value(in_function("save_model"))}}}}};
+  finding.lines = {{"  called from lib/a.py:1 in first, b.py:2 in second"}};
+  const auto matches = [&](const char* pattern) { return mark_if_suppressed(finding, {{"stall", pattern}}); };
+  for (const char* pattern : {"*", "**", "save_model", "save_*", "*_model", "s*e*l", "train.py", "u/train.py",
+                              "/home/u/train.py", "/home/*.py", "train.py:9", "train.py:9 in save_model",
+                              "first", "b.py:2", "rank 0 sends float32[4]", "rank * sends *"})
+    EXPECT_TRUE(matches(pattern)) << pattern;
+  for (const char* pattern : {"save", "Save_model", "rain.py", "train.py:90", "train.py:3 in save_model",
+                              "sends", "rank 0 sends float324", "save_model*l", "s?ve_model", "called"})
+    EXPECT_FALSE(matches(pattern)) << pattern;
+  EXPECT_FALSE(mark_if_suppressed(finding, {{"deadlock", "*"}}));
+}
+
+TEST(SuppressedMismatch, HidesNoLaterOneOnItsGroup) {
+  MadeJob job(2);
+  for (int step = 0; step < 3; ++step) broadcast_two_dtypes(job, in_function("known"));
+  Sieve sieve(suppressions_in("collective-mismatch:known"));
+  EXPECT_THAT(run_checks(job.snapshot(), sieve), IsEmpty());
+  broadcast_two_dtypes(job, in_function("unknown"));
+  const std::vector<Finding> findings = run_checks(job.snapshot(), sieve);
+  ASSERT_EQ(findings.size(), 1);
+  EXPECT_THAT(render(findings[0], false), HasSubstr("in unknown"));
+  EXPECT_EQ(sieve.caught().size(), 1);
+}
+
+TEST(SuppressedMismatch, DoesNotStandForOtherGroups) {
+  MadeJob job(2);
+  for (int i = 0; i < 6; ++i) broadcast_two_dtypes(job, in_function("known"), job.add_group({0, 1}));
+  broadcast_two_dtypes(job, in_function("unknown"));
+  Sieve sieve(suppressions_in("collective-mismatch:known"));
+  const std::vector<Finding> findings = run_checks(job.snapshot(), sieve);
+  ASSERT_EQ(findings.size(), 1);
+  EXPECT_THAT(findings[0].broken_groups, ElementsAre(MadeJob::kWorld));
+  EXPECT_EQ(sieve.caught().size(), 6);
+}
+
+TEST(SuppressedMismatch, HidesNoDeadlockAndASuppressedDeadlockStillStalls) {
+  MadeJob job(2);
+  broadcast_two_dtypes(job, in_function("known"));
+  for (const int rank : {0, 1}) job.wait(rank, job.issue(rank, transfer(Op::kRecv, 1 - rank, tensor({1}))));
+  job.pass(61 * kSecond);
+  for (const auto& [lines, check] : {std::pair("collective-mismatch:known", "deadlock"),
+                                     std::pair("collective-mismatch:known\ndeadlock:*", "stall")}) {
+    Sieve sieve(suppressions_in(lines));
+    const std::vector<Finding> findings = run_checks(job.snapshot(), sieve);
+    ASSERT_EQ(findings.size(), 1);
+    EXPECT_EQ(findings[0].check, check);
+    EXPECT_THAT(render(findings[0], false), HasSubstr("may follow from an error that is suppressed"));
+  }
+}
+
+TEST(SuppressedStall, HidesNoYoungerOne) {
+  MadeJob job(4);
+  for (const int rank : {0, 2}) {
+    const Stack stack = in_function(rank == 0 ? "known" : "unknown");
+    job.wait(rank, job.issue(rank, collective(Op::kBarrier), stack, job.add_group({rank, rank + 1})));
+    job.pass(61 * kSecond);
+  }
+  EXPECT_THAT(job.findings().at(0).culprits, ElementsAre(1));
+  Sieve sieve(suppressions_in("stall:known"));
+  EXPECT_THAT(run_checks(job.snapshot(), sieve).at(0).culprits, ElementsAre(3));
+}
+
+class SuppressedInRun : public ::testing::Test {
+ protected:
+  SuppressedInRun() { EXPECT_NE(mkdtemp(run_.data()), nullptr); }
+  ~SuppressedInRun() override { std::filesystem::remove_all(run_); }
+
+  std::string run_ = "/tmp/libguard-test-XXXXXX";
+};
+
+TEST_F(SuppressedInRun, IsNoErrorAndLeavesItsKeyFree) {
+  Finding finding{.check = "deadlock", .key = 1, .suppressed_by = "deadlock:*"};
+  EXPECT_TRUE(keep_suppressed(run_, finding));
+  EXPECT_FALSE(keep_suppressed(run_, finding));
+  EXPECT_FALSE(has_saved_error(run_));
+  finding.suppressed_by.clear();
+  EXPECT_TRUE(is_news(run_, finding));
+}
+
+TEST_F(SuppressedInRun, CannotFillTheDisk) {
+  for (uint64_t key = 0; key < 2 * kMostSuppressedKept; ++key)
+    keep_suppressed(run_, {.check = "stall", .key = key, .suppressed_by = "stall:*"});
+  const RunFindings found = gather_findings(run_, {}, std::nullopt);
+  EXPECT_THAT(found.findings, IsEmpty());
+  EXPECT_THAT(render_lines(tally_lines(found.suppressions), false),
+              HasSubstr("at least 100 matches  stall:*"));
+}
+
+}  // namespace
+}  // namespace guard::testing
