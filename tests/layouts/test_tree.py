@@ -1,0 +1,69 @@
+"""The source follows the table of folders in the docs, and the docs point at what exists."""
+
+import re
+
+from harness import ROOT
+
+SOURCE = ROOT / "src"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("tests/*/README.md"))]
+ARCHITECTURE = ROOT / "docs" / "how-it-works.md"
+RECIPES = ROOT / "docs" / "extending.md"
+
+
+def sources():
+    return [path for path in SOURCE.rglob("*") if path.suffix in (".h", ".cpp")]
+
+
+def folder_of(path):
+    return str(path.parent.relative_to(SOURCE))
+
+
+def without_code(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+
+
+def test_includes_go_one_way():
+    table = ARCHITECTURE.read_text().split("| Folder of `src/` |")[1].split("\n\n")[0]
+    allowed = {}
+    for folder, uses in re.findall(r"^\| `(.*?)` \|.*\|(.*)\|$", table, re.M):
+        # A folder comes after those that it uses, so the table can hold no cycle.
+        allowed[folder] = {folder}.union(*(allowed[used] for used in re.findall(r"`(.*?)`", uses)))
+    assert {folder_of(path) for path in sources()} == allowed.keys()
+    strays = [
+        (path, used)
+        for path in sources()
+        for used in re.findall(r'^#include "(.*)/.*"', path.read_text(), re.M)
+        if used not in allowed[folder_of(path)]
+    ]
+    assert strays == []
+
+
+def test_the_checks_include_no_clock_or_file():
+    impure = (
+        r'#include ("journal/(system|reader|writer|run_directory)\.h"|<(unistd\.h|fstream|filesystem|chrono|ctime)>)'
+    )
+    assert [path for path in SOURCE.glob("checks/*") if re.search(impure, path.read_text())] == []
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", without_code(page), re.M)
+    return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere():
+    links = [(page, *link) for page in PAGES for link in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", without_code(page))]
+    assert len(links) > 100
+    broken = []
+    for page, file, anchor in links:
+        target = page.parent / file if file else page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            broken.append((page.name, file, anchor))
+    assert broken == []
+
+
+def test_the_architecture_and_the_recipes_name_real_files_and_quote_real_code():
+    named = re.findall(r"`(\w+/[\w/.]+)`", without_code(ARCHITECTURE) + without_code(RECIPES))
+    assert [path for path in named if not (ROOT / path).exists() and not (SOURCE / path).exists()] == []
+    code = " ".join(word for path in sources() for word in path.read_text().split())
+    quotes = [" ".join(quote.split()) for quote in re.findall(r"```cpp(.*?)```", RECIPES.read_text(), re.S)]
+    assert quotes and [quote for quote in quotes if quote not in code] == []
