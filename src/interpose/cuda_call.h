@@ -10,15 +10,17 @@
 
 namespace guard {
 
-// Before a call that gives a GPU work. False if there is no driver, and the call can only fail.
-inline bool prepare_gpu() {
-  recognise_thread();
-  if (uses_gpu()) [[likely]]
-    return true;
+[[gnu::cold]] inline bool meet_gpu() {
   shielded([] {
     if (begin_gpu_use()) cupti::attach();
   });
   return uses_gpu();
+}
+
+// Before a call that gives a GPU work. False if there is no driver, and the call can only fail.
+[[gnu::always_inline]] inline bool prepare_gpu() {
+  recognise_thread();
+  return uses_gpu() || meet_gpu();
 }
 
 template <class... Parameters>

@@ -55,7 +55,7 @@ int graph_is_launched(const Real<void*, void*>& real, void* graph, void* stream)
     if (!own.admit().empty()) end_process();
     batch = &own;
   });
-  const int result = run_launch([&] { return real(graph, stream); });
+  const int result = run_launch(real, graph, stream);
   Launch launch{.stream = stream_key(meant_stream<kDefault>(stream)),
                 .site = count_site("a CUDA graph", Importance::kOptional),
                 .error = static_cast<uint16_t>(result),

@@ -51,48 +51,73 @@ std::string name_kernel(const void* kernel) {
   return known[kernel] = find_kernel_name(kernel);
 }
 
-template <class... Parameters>
-[[gnu::always_inline]] inline int launch_and_record(const Real<Parameters...>& real, const void* kernel,
-                                                    Dim3 grid, Dim3 block, void* stream,
-                                                    Parameters... arguments) {
-  if (!prepare_gpu()) return real(arguments...);
-  const int result = run_launch([&] { return real(arguments...); });
-  launching_runtime = result == 0 ? real.address() : nullptr;
-  StackId site = 0;
+[[gnu::cold, gnu::noinline]] void add_kernel_site(uint64_t serial, const void* kernel, int result,
+                                                  const void* runtime) {
+  launching_runtime = result == 0 ? runtime : nullptr;
   // After any other failure the handle may be garbage, which the driver would crash on.
   const bool is_real =
       result == 0 || is_sticky_error(result) || (is_load_error(result) && result != cuda::kInvalidFunction);
+  StackId site = 0;
   shielded([&] { site = count_launch_site(is_real ? kernel : nullptr, name_kernel); });
-  const bool captured = is_captured(stream);
-  Launch launch = kernel_launch(grid, block, stream, captured);
-  launch.error = static_cast<uint16_t>(result);
-  launch.correlation = std::exchange(launch_context.correlation, 0);
-  launch.site = site;
-  record_launch(launch);
+  Launch& slot = own_journal().launches[serial % Journal::kLaunches];
+  if (shared::load(slot.serial) == serial) shared::store(slot.site, site);
+}
+
+template <class... Parameters>
+[[gnu::always_inline]] inline int launch_and_record(const Real<Parameters...>& real, const void* kernel,
+                                                    LaunchSizes sizes, void* stream,
+                                                    Parameters... arguments) {
+  if (!prepare_gpu()) return real(arguments...);
+  const int result = run_launch(real, arguments...);
+  const LaunchKind kind = is_captured(stream) ? LaunchKind::kCaptured : LaunchKind::kKernel;
+  const uint64_t key = stream_key(stream);
+  StackId site = 0;
+  const uint64_t serial = fill_launch([&](Launch & slot) __attribute__((always_inline)) {
+    const LaunchContext context = launch_context;
+    const auto device = static_cast<uint8_t>(current_device);
+    launch_context.correlation = 0;
+    slot.stream = key;
+    slot.origin_serial = context.origin_serial;
+    sizes.write(slot, static_cast<uint16_t>(result));
+    slot.correlation = context.correlation;
+    slot.kind = kind;
+    slot.origin = context.origin;
+    slot.device = device;
+    slot.cleared = 0;
+    slot.ran_for = 0;
+    slot.ran_at = 0;
+    // Last, so that nothing waits for the walk through the frames.
+    slot.site = site = find_launch_site(kernel);
+  });
+  if (site == kUnknownSite || result != 0) [[unlikely]]
+    add_kernel_site(serial, kernel, result, real.address());
   return checked(real, result);
 }
 
 template <DefaultStream kDefault>
-int runtime_launch(const Real<const void*, Dim3, Dim3, void**, size_t, void*>& real, const void* kernel,
-                   Dim3 grid, Dim3 block, void** arguments, size_t shared_bytes, void* stream) {
-  return launch_and_record(real, kernel, grid, block, meant_stream<kDefault>(stream), kernel, grid, block,
+[[gnu::always_inline]] inline int runtime_launch(
+    const Real<const void*, Dim3, Dim3, void**, size_t, void*>& real, const void* kernel, Dim3 grid,
+    Dim3 block, void** arguments, size_t shared_bytes, void* stream) {
+  return launch_and_record(real, kernel, {grid, block}, meant_stream<kDefault>(stream), kernel, grid, block,
                            arguments, shared_bytes, stream);
 }
 
 template <DefaultStream kDefault, class... Rest>
-int configured_launch(const Real<const cuda::LaunchConfig*, const void*, Rest...>& real,
-                      const cuda::LaunchConfig* config, const void* kernel, Rest... rest) {
+[[gnu::always_inline]] inline int configured_launch(
+    const Real<const cuda::LaunchConfig*, const void*, Rest...>& real, const cuda::LaunchConfig* config,
+    const void* kernel, Rest... rest) {
   if (config == nullptr) return real(config, kernel, rest...);
-  return launch_and_record(real, kernel, config->grid, config->block, meant_stream<kDefault>(config->stream),
-                           config, kernel, rest...);
+  return launch_and_record(real, kernel, {config->grid, config->block},
+                           meant_stream<kDefault>(config->stream), config, kernel, rest...);
 }
 
 template <DefaultStream kDefault, class... Rest>
-int driver_launch(const Real<const void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                             unsigned, void*, Rest...>& real,
-                  const void* kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                  unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream, Rest... rest) {
-  return launch_and_record(real, kernel, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z},
+[[gnu::always_inline]] inline int driver_launch(
+    const Real<const void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*,
+               Rest...>& real,
+    const void* kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
+    unsigned block_z, unsigned shared_bytes, void* stream, Rest... rest) {
+  return launch_and_record(real, kernel, {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}},
                            meant_stream<kDefault>(stream), kernel, grid_x, grid_y, grid_z, block_x, block_y,
                            block_z, shared_bytes, stream, rest...);
 }

@@ -20,18 +20,12 @@ namespace guard {
 
 [[gnu::used]] constinit thread_local int entered_by = 0;
 constinit thread_local const VendorHook* open_vendor_call = nullptr;
+constinit std::array<VendorHook::Caller, VendorHook::kCallers> VendorHook::callers{};
 
 namespace {
 
-// Filled without a lock, which a fork or the loader's own lock could deadlock with. A library may appear
-// twice.
-struct Caller {
-  std::atomic<uintptr_t> begin;
-  std::atomic<uintptr_t> size;
-  std::atomic<int> stub;
-};
+using Caller = VendorHook::Caller;
 
-constinit std::array<Caller, VendorHook::kCallers> callers{};
 constinit std::atomic<int> caller_count = 0;
 
 const char* version_of(Vendor vendor, int stub) {
@@ -69,9 +63,9 @@ int add_caller(const void* address, int stub) {
   const auto library = caller_count < VendorHook::kCallers ? library_at(address) : std::nullopt;
   const int index = library ? caller_count++ : VendorHook::kCallers;
   if (index >= VendorHook::kCallers) return -1;
-  callers[index].begin = library->begin;
-  callers[index].stub = stub;
-  callers[index].size = library->end - library->begin;
+  VendorHook::callers[index].begin = library->begin;
+  VendorHook::callers[index].stub = stub;
+  VendorHook::callers[index].size = library->end - library->begin;
   return index;
 }
 
@@ -112,11 +106,10 @@ void* VendorHook::original(int stub, const void* caller) {
   const int count = std::min(caller_count.load(std::memory_order_relaxed), kCallers);
   for (int index = 0; index < count; ++index) {
     const Caller& known = callers[index];
-    const uintptr_t size = known.size.load(std::memory_order_acquire);
-    if (reinterpret_cast<uintptr_t>(caller) - known.begin.load(std::memory_order_relaxed) >= size ||
-        (known.stub.load(std::memory_order_relaxed) != stub && vendor != Vendor::kDriver &&
-         vendor != Vendor::kNccl))
+    if (!known.holds(caller) || (known.stub.load(std::memory_order_relaxed) != stub &&
+                                 vendor != Vendor::kDriver && vendor != Vendor::kNccl))
       continue;
+    originals->latest_caller.store(index, std::memory_order_relaxed);
     void* address = originals->by_caller[index].load(std::memory_order_relaxed);
     return address != nullptr ? address : find_original(*this, stub, caller, index);
   }

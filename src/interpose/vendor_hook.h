@@ -26,7 +26,23 @@ struct VendorHook {
   static constexpr int kStubBytes = 32;
   static constexpr int kCallers = 96;
 
+  // A library that calls hooks, and the stub that it calls them by.
+  struct Caller {
+    std::atomic<uintptr_t> begin;
+    std::atomic<uintptr_t> size;
+    std::atomic<int> stub;
+
+    [[gnu::always_inline]] bool holds(const void* address) const {
+      const uintptr_t known_size = size.load(std::memory_order_acquire);
+      return reinterpret_cast<uintptr_t>(address) - begin.load(std::memory_order_relaxed) < known_size;
+    }
+  };
+  // Filled without a lock, which a fork or the loader's own lock could deadlock with. A library may appear
+  // twice.
+  static std::array<Caller, kCallers> callers;
+
   struct Originals {
+    std::atomic<uint32_t> latest_caller;
     std::array<std::atomic<void*>, kCallers> by_caller;
     std::array<std::atomic<void*>, kCopies> by_copy;
   };
@@ -38,7 +54,15 @@ struct VendorHook {
   Originals* originals;
 
   // Null if the caller's library does not have the function.
-  void* original(int stub, const void* caller);
+  [[gnu::cold]] void* original(int stub, const void* caller);
+
+  // The same if the caller is the latest one, and otherwise null.
+  [[gnu::always_inline]] void* repeated_original(int stub, const void* caller) const {
+    const uint32_t index = originals->latest_caller.load(std::memory_order_relaxed);
+    return callers[index].holds(caller) && callers[index].stub.load(std::memory_order_relaxed) == stub
+               ? originals->by_caller[index].load(std::memory_order_relaxed)
+               : nullptr;
+  }
 
   // What to give out in place of `address`, which a lookup of this symbol has found.
   void* stub_for(void* address);
@@ -70,10 +94,15 @@ template <VendorHook& kHook, class... Parameters, int (*kBody)(const Real<Parame
 struct VendorEntry<kHook, kBody> {
   static int enter(Parameters... arguments) {
     const void* caller = __builtin_return_address(0);
-    auto* function = reinterpret_cast<int (*)(Parameters...)>(kHook.original(entered_by, caller));
-    if (function == nullptr) [[unlikely]]
-      return missing_function_error(kHook.vendor);
-    if (open_vendor_call != nullptr || !(is_awake() || wake_up())) return function(arguments...);
+    void* address = kHook.repeated_original(entered_by, caller);
+    if (address == nullptr) [[unlikely]] {
+      address = kHook.original(entered_by, caller);
+      if (address == nullptr) return missing_function_error(kHook.vendor);
+    }
+    auto* function = reinterpret_cast<int (*)(Parameters...)>(address);
+    if (open_vendor_call != nullptr || !is_awake()) [[unlikely]] {
+      if (open_vendor_call != nullptr || !wake_up()) return function(arguments...);
+    }
     const Current<const VendorHook> outermost(open_vendor_call, &kHook);
     return kBody({function, kHook.symbol, caller}, arguments...);
   }

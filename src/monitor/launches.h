@@ -24,22 +24,24 @@ extern std::atomic<int> open_captures;
 extern std::atomic<bool> is_launching;
 
 // Runs the launch that a hook is about to record.
-template <class Run>
-int run_launch(Run run) {
+template <class Real, class... Arguments>
+[[gnu::always_inline]] inline int run_launch(const Real& real, Arguments... arguments) {
   launch_context.in_hook = true;
   is_launching.store(true, std::memory_order_relaxed);
-  const int result = run();
+  const int result = real(arguments...);
   is_launching.store(false, std::memory_order_relaxed);
   launch_context.in_hook = false;
   return result;
 }
 
 inline bool is_captured(void* stream) {
-  return open_captures.load(std::memory_order_relaxed) != 0 && driver::capture_of(stream);
+  if (open_captures.load(std::memory_order_relaxed) == 0) [[likely]]
+    return false;
+  return driver::capture_of(stream).has_value();
 }
 
 // The default stream is a different one on each device, and may be on each thread.
-uint64_t default_stream_key(uintptr_t handle);
+[[gnu::cold]] uint64_t default_stream_key(uintptr_t handle);
 
 inline uint64_t stream_key(void* stream) {
   const auto handle = reinterpret_cast<uintptr_t>(stream);
@@ -47,31 +49,53 @@ inline uint64_t stream_key(void* stream) {
   return handle == cuda::kPerThreadStream ? default_stream_key(handle) : handle;
 }
 
+// A kernel's grid and block, as the bytes that they are in a Launch. Copied field by field, they would take a
+// fifth of the time that a launch may cost.
+struct LaunchSizes {
+  uint64_t grid;
+  uint64_t block;
+
+  [[gnu::always_inline]] LaunchSizes(cuda::Dim3 of_grid, cuda::Dim3 of_block)
+      : grid(of_grid.x | uint64_t{of_grid.y & 0xffff} << 32 | uint64_t{of_grid.z} << 48),
+        block((of_block.x & 0xffff) | of_block.y << 16 | uint64_t{of_block.z & 0xffff} << 32) {}
+
+  [[gnu::always_inline]] void write(Launch& launch, uint16_t error) const {
+    static_assert(offsetof(Launch, block) == offsetof(Launch, grid_x) + 8 &&
+                  offsetof(Launch, error) == offsetof(Launch, block) + 6);
+    const uint64_t block_and_error = block | uint64_t{error} << 48;
+    memcpy(reinterpret_cast<char*>(&launch) + offsetof(Launch, grid_x), &grid, sizeof grid);
+    memcpy(reinterpret_cast<char*>(&launch) + offsetof(Launch, block), &block_and_error,
+           sizeof block_and_error);
+  }
+};
+
 inline Launch kernel_launch(cuda::Dim3 grid, cuda::Dim3 block, void* stream, bool captured) {
-  return {.stream = stream_key(stream),
-          .grid_x = grid.x,
-          .grid_y = static_cast<uint16_t>(grid.y),
-          .grid_z = static_cast<uint16_t>(grid.z),
-          .block = {static_cast<uint16_t>(block.x), static_cast<uint16_t>(block.y),
-                    static_cast<uint16_t>(block.z)},
-          .kind = captured ? LaunchKind::kCaptured : LaunchKind::kKernel};
+  Launch launch{.stream = stream_key(stream), .kind = captured ? LaunchKind::kCaptured : LaunchKind::kKernel};
+  LaunchSizes(grid, block).write(launch, 0);
+  return launch;
 }
 
-// Returns its serial.
-[[gnu::always_inline]] inline uint64_t record_launch(Launch launch) {
+// As shared::publish, which would first assemble the record in memory and then stall on reading it back.
+// `fill` sets every field but the serial, which is returned.
+template <class Fill>
+[[gnu::always_inline]] inline uint64_t fill_launch(Fill fill) {
+  Journal& journal = own_journal();
+  const uint64_t serial = shared::add(journal.counters.launches, 1);
+  Launch& slot = journal.launches[serial % Journal::kLaunches];
+  shared::store(slot.serial, 0);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  fill(slot);
+  shared::store(slot.serial, serial);
+  return serial;
+}
+
+inline uint64_t record_launch(Launch launch) {
   launch.device = static_cast<uint8_t>(current_device);
   if (launch.origin == Origin::kNone) {
     launch.origin = launch_context.origin;
     launch.origin_serial = launch_context.origin_serial;
   }
-  const uint64_t serial = shared::add(own_journal().counters.launches, 1);
-  // As shared::publish, which would first assemble the record in memory and then stall on reading it back.
-  Launch& slot = own_journal().launches[serial % Journal::kLaunches];
-  shared::store(slot.serial, 0);
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  slot = launch;
-  shared::store(slot.serial, serial);
-  return serial;
+  return fill_launch([&](Launch& slot) { slot = launch; });
 }
 
 // Launches are also the clock by which streams are followed. This is a moment later than all so far.

@@ -7,7 +7,7 @@ namespace guard {
 void note_old_threads();
 
 extern constinit thread_local bool thread_is_known;
-void examine_thread();
+[[gnu::cold]] void examine_thread();
 
 inline void recognise_thread() {
   if (!thread_is_known) [[unlikely]]

@@ -89,7 +89,8 @@ class Watchdog {
       shielded([&] { request != answers_.load() ? say_farewell() : tick(); });
       has_open_stall_ = stalls_.is_open();
       answers_ = request;
-      rest(rung);
+      await_bell(alarm_, rung, kTick);
+      note_suspension(now());
     }
     has_gone_ = true;
   }
@@ -118,10 +119,10 @@ class Watchdog {
     return 3 * kSecond + (switchboard != nullptr ? switchboard->patience() : 0);
   }
 
-  void rest(uint32_t rung) {
-    const Nanos start = now();
-    await_bell(alarm_, rung, kTick);
-    if (now() - start > kTick + 2 * kSecond) shared::store(own_journal().vitals.resumed, now());
+  // A suspension may begin while this thread rests or while it works.
+  void note_suspension(Nanos time) {
+    const Nanos last = std::exchange(awake_at_, time);
+    if (last != 0 && time - last > kTick + 2 * kSecond) shared::store(own_journal().vitals.resumed, time);
   }
 
   void say_farewell() {
@@ -161,6 +162,7 @@ class Watchdog {
 
   void tick() {
     const Nanos time = now();
+    note_suspension(time);
     record_vitals(time);
     tend_link();
     const std::vector<const Journal*> journals = run_journals();
@@ -237,6 +239,7 @@ class Watchdog {
   NodeSpeaker speaker_;
   StallWatch stalls_{speaker_};
   Nanos heard_at_ = 0;  // when the job last answered this rank's failure
+  Nanos awake_at_ = 0;
   Nanos inspected_ = 0;
   Nanos doomed_since_ = 0;
 };

@@ -24,18 +24,33 @@ constinit Import<void*()> python_thread_state("PyGILState_GetThisThreadState");
 constinit Import<char> python_runtime("_PyRuntime");
 constinit const PythonLayout* known_layout = nullptr;
 
+// Set before the layout is.
+using Hasher = uint64_t(uintptr_t state, uint64_t seed);
+template <size_t kDepth>
+constinit Hasher* known_hasher = nullptr;
+
 constinit thread_local const std::atomic<StackId>* inherited_stack = nullptr;
 
-StackId outer_stack() {
+// While Python shuts down it frees the states of daemon threads that are still running native code.
+[[gnu::always_inline]] inline uintptr_t live_thread_state() {
+  if (known_layout == nullptr || python_is_initialized.found()() == 0) return 0;
+  return reinterpret_cast<uintptr_t>(python_thread_state.found()());
+}
+
+[[gnu::always_inline]] inline StackId outer_stack() {
   return inherited_stack != nullptr ? inherited_stack->load(std::memory_order_relaxed) : 0;
 }
 
 template <class Load>
+[[gnu::always_inline]] inline uintptr_t top_frame(const PythonLayout& layout, uintptr_t state, Load load) {
+  const uintptr_t holder = load(state + layout.frame_holder);
+  if (holder == 0 || layout.frame_in_holder == PythonLayout::kAbsent) return holder;
+  return load(holder + layout.frame_in_holder);
+}
+
+template <class Load>
 uintptr_t top_frame(uintptr_t state, Load load) {
-  if (state == 0) return 0;
-  const uintptr_t holder = load(state + known_layout->frame_holder);
-  if (holder == 0 || known_layout->frame_in_holder == PythonLayout::kAbsent) return holder;
-  return load(holder + known_layout->frame_in_holder);
+  return state == 0 ? 0 : top_frame(*known_layout, state, load);
 }
 
 struct RawFrame {
@@ -85,47 +100,52 @@ class RawStack {
   std::array<RawFrame, kDeepest> frames_;
 };
 
+[[gnu::always_inline]] inline uint64_t fold_product(uint64_t a, uint64_t b) {
+  const auto product = static_cast<__uint128_t>(a ^ 0x9e3779b97f4a7c15ULL) * (b ^ 0xd1b54a32d192ed03ULL);
+  return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
+}
+
 // A freed code object's address is soon reused, so its file and first line are part of the hash.
-// This runs on every call: each frame is mixed on its own, so that only an addition waits for the frame
-// before.
-template <size_t kRow>
-uint64_t hash_frames(uintptr_t frame, size_t depth) {
-  uint64_t hash = 0;
+// This runs on every call. It is bound by the chain of frames, and anything slower than that would show.
+template <size_t kRow, size_t kDepth>
+uint64_t hash_frames(uintptr_t state, uint64_t seed) {
   constexpr PythonLayout kLayout = kPythonLayouts[kRow];
   using Instruction = std::conditional_t<kLayout.bytecode == PythonLayout::kAbsent, uint32_t, uint64_t>;
-  for (; frame != 0 && depth != 0; frame = peek(frame + kLayout.previous)) {
-    if (kLayout.owner != PythonLayout::kAbsent &&
-        peek<uint8_t>(frame + kLayout.owner) >= PythonLayout::kFirstShimOwner)
-      continue;
-    --depth;
-    const uintptr_t code = peek(frame + kLayout.code) & ~PythonLayout::kReferenceTag;
-    uint64_t place = peek<Instruction>(frame + kLayout.instruction);
+  uint64_t places = outer_stack();
+  uint64_t files = seed;
+  uint32_t lines = 0;
+  uintptr_t frame = top_frame(kLayout, state, peek<uintptr_t>);
+#pragma GCC unroll 8
+  for (size_t depth = 0; depth < kDepth; ++depth, frame = peek(frame + kLayout.previous)) {
+    while (kLayout.owner != PythonLayout::kAbsent && frame != 0 &&
+           peek<uint8_t>(frame + kLayout.owner) >= PythonLayout::kFirstShimOwner)
+      frame = peek(frame + kLayout.previous);
+    if (frame == 0) break;
+    const uintptr_t code =
+        peek(frame + kLayout.code) & ~(kLayout.minor >= 14 ? PythonLayout::kReferenceTag : 0);
+    places = places * 0x9e3779b97f4a7c15ULL + peek<Instruction>(frame + kLayout.instruction);
     // In later versions the instruction's address already tells the code object.
-    if (kLayout.bytecode == PythonLayout::kAbsent) place += code << 16;
-    const uint64_t origin = peek(code + kLayout.file_name) + peek<uint32_t>(code + kLayout.first_line);
-    const auto product =
-        static_cast<__uint128_t>(place ^ 0x9e3779b97f4a7c15ULL) * (origin ^ 0xd1b54a32d192ed03ULL);
-    hash = hash * 9 + (static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64));
+    if (kLayout.bytecode == PythonLayout::kAbsent) places += code << 16;
+    files += peek(code + kLayout.file_name);
+    lines += peek<uint32_t>(code + kLayout.first_line);
   }
-  return hash;
+  return fold_product(places, files + (uint64_t{lines} << 40));
 }
 
-template <size_t... kRows>
-constexpr auto make_hashers(std::index_sequence<kRows...> /*rows*/) {
-  return std::array{hash_frames<kRows>...};
+template <size_t kDepth, size_t... kRows>
+Hasher* hasher_for(const PythonLayout* layout, std::index_sequence<kRows...> /*rows*/) {
+  return std::array{hash_frames<kRows, kDepth>...}[layout - kPythonLayouts.data()];
 }
 
-[[gnu::always_inline]] inline uint64_t hash_own_stack(uintptr_t state, const void* site, size_t depth) {
-  static constexpr auto kHashers = make_hashers(std::make_index_sequence<kPythonLayouts.size()>());
-  const uintptr_t frame = top_frame(state, peek<uintptr_t>);
-  const uint64_t frames = frame == 0 ? 0 : kHashers[known_layout - kPythonLayouts.data()](frame, depth);
-  return hash_of(frames + outer_stack(), reinterpret_cast<uintptr_t>(site));
+template <size_t kDepth>
+[[gnu::always_inline]] inline uint64_t hash_own_stack(uintptr_t state, const void* site) {
+  const auto seed = reinterpret_cast<uintptr_t>(site);
+  return state != 0 ? known_hasher<kDepth>(state, seed) : fold_product(outer_stack(), seed);
 }
 
 // A cache entry is the top of the hash and the stack's id. Stacks that found no room are cached too.
 constexpr uint64_t kIdMask = 0xffff;
 constexpr size_t kWays = 4;
-constexpr StackId kNotNow = ~StackId{0};
 static_assert(Journal::kNodes <= kIdMask);
 
 StackId add_site(uintptr_t state, size_t depth, std::string_view site, Importance importance) {
@@ -133,16 +153,30 @@ StackId add_site(uintptr_t state, size_t depth, std::string_view site, Importanc
   if (stack_room_used() >= kRoom[static_cast<size_t>(importance)]) return 0;
   const RawStack stack(Memory::trusted(), state, depth);
   StackBuilder builder(stack.frames().size() < depth ? outer_stack() : 0);
-  if (!builder.has_lock()) return kNotNow;
+  if (!builder.has_lock()) return kUnknownSite;
   stack.add_to(builder);
   builder.add("", site, 0);
   return builder.id();
 }
 
+std::atomic<uint64_t>* cache_bucket(uint64_t hash) {
+  return &recording->stack_cache[hash % (Recording::kCachedStacks / kWays) * kWays];
+}
+
+[[gnu::always_inline]] inline StackId cached_site(uint64_t hash) {
+  for (const std::atomic<uint64_t>& way : std::span(cache_bucket(hash), kWays)) {
+    const uint64_t entry = way.load(std::memory_order_acquire);
+    if (((entry ^ hash) & ~kIdMask) == 0) [[likely]]
+      return static_cast<StackId>(entry & kIdMask);
+  }
+  return kUnknownSite;
+}
+
 template <class Add>
-[[gnu::noinline]] StackId cache_site(uint64_t hash, std::atomic<uint64_t>* bucket, Add add) {
+[[gnu::noinline]] StackId cache_site(uint64_t hash, Add add) {
   const StackId id = add();
-  if (id == kNotNow) return 0;
+  if (id == kUnknownSite) return 0;
+  std::atomic<uint64_t>* bucket = cache_bucket(hash);
   size_t way = 0;
   while (way < kWays && bucket[way].load(std::memory_order_relaxed) != 0) ++way;
   bucket[way < kWays ? way : (hash >> 32) % kWays].store((hash & ~kIdMask) | id, std::memory_order_release);
@@ -151,12 +185,8 @@ template <class Add>
 
 template <class Add>
 [[gnu::always_inline]] inline StackId count_hashed_site(uint64_t hash, Add add) {
-  std::atomic<uint64_t>* bucket = &recording->stack_cache[hash % (Recording::kCachedStacks / kWays) * kWays];
-  size_t way = 0;
-  uint64_t entry = 0;
-  while (way < kWays && (((entry = bucket[way].load(std::memory_order_acquire)) ^ hash) & ~kIdMask) != 0)
-    ++way;
-  return count_again(static_cast<StackId>(way < kWays ? entry & kIdMask : cache_site(hash, bucket, add)));
+  const StackId known = cached_site(hash);
+  return count_again(known != kUnknownSite ? known : cache_site(hash, add));
 }
 
 StackId record_stack(Memory memory, uintptr_t state, StackId outer = 0) {
@@ -169,14 +199,17 @@ StackId record_stack(Memory memory, uintptr_t state, StackId outer = 0) {
 }  // namespace
 
 void prepare_python_stacks() {
-  if (python_is_initialized && python_thread_state && python_runtime) known_layout = python_layout();
+  const PythonLayout* layout =
+      python_is_initialized && python_thread_state && python_runtime ? python_layout() : nullptr;
+  if (layout == nullptr) return;
+  constexpr auto kRows = std::make_index_sequence<kPythonLayouts.size()>();
+  known_hasher<kDeepest> = hasher_for<kDeepest>(layout, kRows);
+  known_hasher<kLaunchDepth> = hasher_for<kLaunchDepth>(layout, kRows);
+  std::atomic_signal_fence(std::memory_order_release);
+  known_layout = layout;
 }
 
-// While Python shuts down it frees the states of daemon threads that are still running native code.
-uintptr_t own_thread_state() {
-  if (known_layout == nullptr || python_is_initialized() == 0) return 0;
-  return reinterpret_cast<uintptr_t>(python_thread_state());
-}
+uintptr_t own_thread_state() { return live_thread_state(); }
 
 bool has_python_frames() { return !RawStack(Memory::trusted(), own_thread_state()).frames().empty(); }
 
@@ -189,17 +222,21 @@ StackId count_again(StackId site) {
 
 StackId count_site(const char* site, Importance importance) {
   const uintptr_t state = own_thread_state();
-  return count_hashed_site(hash_own_stack(state, site, kDeepest),
+  return count_hashed_site(hash_own_stack<kDeepest>(state, site),
                            [=] { return add_site(state, kDeepest, site, importance); });
 }
 
 StackId count_launch_site(const void* key, SiteNamer* name) {
   const uintptr_t state = own_thread_state();
-  return count_hashed_site(hash_own_stack(state, key, kLaunchDepth), [=] {
+  return count_hashed_site(hash_own_stack<kLaunchDepth>(state, key), [=] {
     const std::string site = name(key);
     const StackId placed = add_site(state, kLaunchDepth, site, Importance::kIncidental);
     return placed != 0 ? placed : add_site(0, 0, site, Importance::kOptional);
   });
+}
+
+StackId find_launch_site(const void* key) {
+  return cached_site(hash_own_stack<kLaunchDepth>(live_thread_state(), key));
 }
 
 StackId count_native_site(const char* site, const void* caller) {

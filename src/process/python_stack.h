@@ -34,6 +34,10 @@ StackId count_again(StackId site);
 using SiteNamer = std::string(const void* key);
 StackId count_launch_site(const void* key, SiteNamer* name);
 
+// What count_launch_site gave before at this place, without counting it.
+constexpr StackId kUnknownSite = ~StackId{0};
+StackId find_launch_site(const void* key);
+
 // For a program without Python, the one frame of the code at `caller`, with no line.
 StackId count_native_site(const char* site, const void* caller);
 

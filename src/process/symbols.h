@@ -62,6 +62,8 @@ class Import {
     }
     return reinterpret_cast<Type*>(address_.load(std::memory_order_relaxed));
   }
+  // For a hot path, once get() is known to have succeeded.
+  Type* found() const { return reinterpret_cast<Type*>(address_.load(std::memory_order_relaxed)); }
   explicit operator bool() { return get() != nullptr; }
   template <class... Arguments>
   decltype(auto) operator()(Arguments&&... arguments) {
