@@ -18,17 +18,23 @@ auto watch_labels(const Tensor& scores, const Tensor& labels, int64_t ignore_ind
   return watch_kernel({"nll_loss", FaultRole::kClassLabel, scores}, list, real, arguments...);
 }
 
-void list_bags(Demands& demands, const Tensor& table, const Tensor& indices, const Tensor& offsets) {
+void list_bags(Demands& demands, const Tensor& table, const Tensor& indices, const Tensor& offsets,
+               bool has_last_offset) {
+  // The GPU's kernel reads neither the first offset nor the one that closes the last bag.
+  const bool is_on_gpu = gpu_of(table) != kHost;
+  const int64_t end_read = describe(offsets).numel - (is_on_gpu && has_last_offset ? 1 : 0);
+  if (is_on_gpu && end_read <= 0) return;
   // A two-dimensional input is flattened before it gets here.
   if (Demand* ids = demands.add_index(table, 0, indices);
       ids != nullptr && ids->unflattened.present != 0 &&
       ids->unflattened.sizes[0] == describe(offsets).numel) {
     ids->subject = std::exchange(ids->unflattened, {});
   }
-  // The GPU's kernel never reads the first offset.
-  const int64_t count = describe(indices).numel;
   demands.add(offsets, &indices,
-              {.rule = FaultRule::kOffsetOrder, .min = gpu_of(table) == kHost ? 0 : count, .max = count});
+              {.rule = FaultRule::kOffsetOrder,
+               .min = is_on_gpu ? 1 : 0,
+               .max = describe(indices).numel,
+               .special = end_read});
 }
 
 }  // namespace
@@ -110,8 +116,8 @@ GUARD_RENORM_HOOK(kGpuArea, gpu_embedding_renorm, "22embedding_renorm_cuda_", Ne
     if (is_measuring()) measure_lookup(table, indices);                                                     \
     return watch_kernel(                                                                                    \
         {"embedding_bag", FaultRole::kTokenId, table},                                                      \
-        [&](Demands& demands) { list_bags(demands, table, indices, offsets); }, GUARD_REAL(name), table,    \
-        indices, offsets, scale, mode, sparse, weights, has_last_offset, padding);                          \
+        [&](Demands& demands) { list_bags(demands, table, indices, offsets, has_last_offset); },            \
+        GUARD_REAL(name), table, indices, offsets, scale, mode, sparse, weights, has_last_offset, padding); \
   }
 
 GUARD_BAG_HOOK("labels", embedding_bag, "18_embedding_bag_cpu")

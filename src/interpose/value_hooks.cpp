@@ -21,6 +21,15 @@ void list_mask(Demands& demands, const Tensor& target, const Tensor& mask, const
   }
 }
 
+// PyTorch rejects these shapes before it looks at a weight, so the weights are then not the cause.
+void list_weights(Demands& demands, const Tensor& weights, int64_t count, bool replacement) {
+  constexpr int64_t kMostCategories = 1 << 24;
+  const std::span<const int64_t> sizes = sizes_of(weights);
+  if (sizes.empty() || sizes.size() > 2 || sizes.back() > kMostCategories) return;
+  if (count > 0 && (replacement || count <= sizes.back()))
+    demands.add(weights, nullptr, {.rule = FaultRule::kWeight});
+}
+
 template <class Function, class... Arguments>
 auto watch_values(const Kernel& kernel, const Tensor& values, const Demand& demand, Function* real,
                   Arguments&&... arguments) {
@@ -45,9 +54,10 @@ GUARD_BINARY_LOSS_HOOK(kGpuArea, gpu_binary_cross_entropy, "29binary_cross_entro
 GUARD_HOOK("values", multinomial,
            "_ZN2at6native15multinomial_outERKNS_6TensorElbSt8optionalINS_9GeneratorEERS1_", void*,
            const Tensor& weights, int64_t count, bool replacement, void* generator, void* out) {
-  return watch_values({"multinomial", FaultRole::kProbability, weights}, weights,
-                      {.rule = FaultRule::kWeight}, GUARD_REAL(multinomial), weights, count, replacement,
-                      generator, out);
+  return watch_kernel(
+      {"multinomial", FaultRole::kProbability, weights},
+      [&](Demands& demands) { list_weights(demands, weights, count, replacement); }, GUARD_REAL(multinomial),
+      weights, count, replacement, generator, out);
 }
 
 GUARD_HOOK("values", bernoulli, "_ZN2at6native10bernoulli_ERNS_6TensorERKS1_St8optionalINS_9GeneratorEE",

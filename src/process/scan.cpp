@@ -100,13 +100,14 @@ Scan scan_range(const TensorData& data, int64_t min, int64_t max, std::optional<
   return fault;
 }
 
-Scan scan_offsets(const TensorData& data, int64_t first_limit, int64_t index_count) {
+// The kernel reads the offsets from `first_read` to just before `end_read`, and starts the first bag at 0.
+Scan scan_offsets(const TensorData& data, int64_t first_read, int64_t end_read, int64_t index_count) {
   const auto least = [&](int64_t flat) {
-    return flat == 0 ? 0 : std::clamp<int64_t>(integer_at(data, flat - 1), 0, index_count);
+    return flat <= first_read ? 0 : std::clamp<int64_t>(integer_at(data, flat - 1), 0, index_count);
   };
-  const auto most = [&](int64_t flat) { return flat == 0 ? first_limit : index_count; };
+  const auto most = [&](int64_t flat) { return flat == 0 ? 0 : index_count; };
   Scan fault = scan_elements<int64_t>(data, FaultRule::kOffsetOrder, [&](int64_t value, int64_t flat) {
-    return value < least(flat) || value > most(flat);
+    return flat >= first_read && flat < end_read && (value < least(flat) || value > most(flat));
   });
   if (!fault) return fault;
   fault->min = least(fault->flat_position);
@@ -168,7 +169,7 @@ Scan scan_condition(const TensorData& data) {
 Scan scan_by_rule(const Demand& demand, const TensorData& data) {
   switch (demand.rule) {
     case FaultRule::kOffsetOrder:
-      return scan_offsets(data, demand.min, demand.max);
+      return scan_offsets(data, demand.min, demand.special.value_or(data.numel), demand.max);
     case FaultRule::kUnitInterval:
       return scan_unit_interval(data);
     case FaultRule::kWeight:

@@ -9,11 +9,11 @@ namespace guard {
 // data.
 struct Demand {
   FaultRule rule = FaultRule::kIndexRange;
-  // The legal range. For offsets: the most that the first may be, and that any may be. For a mask: how many
-  // times it is broadcast, and the size of the source.
+  // The legal range. For offsets: the position of the first that is read, and the most that any may be. For a
+  // mask: how many times it is broadcast, and the size of the source.
   int64_t min = 0;
   int64_t max = 0;
-  std::optional<int64_t> special;  // ignore_index, or what repeats must sum to
+  std::optional<int64_t> special;  // ignore_index, what repeats must sum to, or where offsets stop being read
   int32_t dim = -1;
   FaultRole role = FaultRole::kIndex;
   TensorInfo subject;
