@@ -121,7 +121,7 @@ std::string KernelScope::guard_launch(Demands& demands) {
     if (checked && *checked && std::ranges::all_of(demands.masks, selects_something)) {
       (*checked)->found_by = FoundBy::kGuard;
       record(**checked);
-      return explain_latest_fault();
+      if (std::string refusal = explain_latest_fault(); !refusal.empty()) return refusal;
     }
     if (!checked || *checked) kept = std::max(kept, keep_argument(call_, argument));
   }
