@@ -45,9 +45,11 @@ ROWS = [
     Row("pypi", "2.3.1", "3.11", "12.1", is_supported=False),
     Row("pypi", "2.16.0", "3.14t", "13.2", is_supported=False),
 ]
-# These test the package, or compile against the main version's CUDA headers.
+# These test the package, compile against the main version's CUDA headers, or use its private test tools.
 ONLY_ON_MAIN_VERSION = [
     "test_package*",
+    "test_comparison",
+    "test_operator_samples",
     "test_cuda_layouts",
     "test_cuda_launches",
     "test_nccl_plain",
