@@ -38,9 +38,13 @@ std::string name_of(const Process& process, const Launch& launch) {
   return name.empty() ? "a kernel that was not observed" : name;
 }
 
-bool has_same_line(const Stack& a, const Stack& b) {
-  return a.empty() || b.empty() ? a.empty() && b.empty()
-                                : *main_frame(a) == *main_frame(b) && a.back() == b.back();
+// Equal for the launches that go together.
+std::string source_key(const LaunchSource& source) {
+  if (source.stack.empty()) return source.operation;
+  const Frame& own = *main_frame(source.stack);
+  const Frame& inner = source.stack.back();
+  return fmt::format("{}\n{}:{} {}\n{}:{} {}", source.operation, own.file, own.line, own.function, inner.file,
+                     inner.line, inner.function);
 }
 
 std::vector<int64_t> grid_of(const Launch& launch) { return {launch.grid_x, launch.grid_y, launch.grid_z}; }
@@ -78,16 +82,18 @@ const char* reason_not_kept(Kept kept) {
 
 std::vector<LaunchSource> group_launches(const Process& process, const std::vector<const Launch*>& launches) {
   std::vector<LaunchSource> sources;
+  std::vector<std::string> keys;
   for (const Launch* launch : launches) {
     LaunchSource source = source_of(process, *launch);
-    const auto same = std::find_if(sources.rbegin(), sources.rend(), [&](const LaunchSource& other) {
-      return other.operation == source.operation && has_same_line(other.stack, source.stack);
-    });
-    if (same != sources.rend()) {
+    std::string key = source_key(source);
+    if (const auto known = std::ranges::find(keys, key); known != keys.end()) {
+      const auto same = sources.begin() + (known - keys.begin());
       source.kernels = std::move(same->kernels);
       source.kept = std::max(source.kept, same->kept);
-      sources.erase(std::next(same).base());
+      sources.erase(same);
+      keys.erase(known);
     }
+    keys.push_back(std::move(key));
     const std::string name = name_of(process, *launch);
     auto use = std::ranges::find(source.kernels, name, &KernelUse::name);
     if (use == source.kernels.end()) use = source.kernels.insert(use, {launch, name});

@@ -6,6 +6,7 @@
 #include "checks/endings.h"
 #include "journal/dtype.h"
 #include "journal/hash.h"
+#include "journal/signature.h"
 
 namespace guard {
 namespace {
@@ -20,14 +21,6 @@ struct MadeCall {
   const Call* call;
   int rank;  // in the group
 };
-
-// Calls with equal signatures agree, unless they have splits.
-auto signature_of(const Call& call) {
-  const TensorInfo& tensor = call.tensor;
-  return std::tuple(is_transfer(call.op) ? Op::kSend : call.op, is_transfer(call.op) ? 0 : call.peer,
-                    call.batch, call.reduction, call.backend, tensor.present, tensor.sparse, tensor.dtype,
-                    tensor.numel);
-}
 
 // Of entrants that compare alike with all others, the first stands for the rest.
 using Kind = std::vector<const Entrant*>;

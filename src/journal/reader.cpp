@@ -10,7 +10,10 @@
 #include <cstring>
 
 #include "journal/run_directory.h"
+#include "journal/suppression_files.h"
 #include "journal/system.h"
+#include "journal/thinning.h"
+#include "journal/trust.h"
 
 namespace guard {
 namespace {
@@ -28,11 +31,17 @@ std::string find_problem(int descriptor, size_t& size) {
     return fmt::format("journal format {}, and this libguard reads formats 1 to {}", identity.version,
                        kFormatVersion);
   }
+  constexpr int32_t kMostRanks = 1 << 24;
+  if (identity.rank < -1 || identity.world_size < 0 ||
+      std::max(identity.rank, identity.world_size) > kMostRanks)
+    return fmt::format("damaged: it claims rank {} of {}", identity.rank, identity.world_size);
   size = identity.version == 1 ? kFormat1Bytes : sizeof(Journal);
   // Reading a mapping past the end of its file raises SIGBUS.
   if (static_cast<size_t>(status.st_size) < size) {
     return fmt::format("truncated: {} of {} bytes", status.st_size, size);
   }
+  if (static_cast<size_t>(status.st_size) > sizeof(Journal))
+    return fmt::format("too large: {} bytes, and a journal has {}", status.st_size, size);
   return "";
 }
 
@@ -44,6 +53,31 @@ void* map_whole(int descriptor, size_t size) {
     return memory;
   munmap(memory, sizeof(Journal));
   return MAP_FAILED;
+}
+
+void read_journal_into(Job& job, Thinning& thinning, const std::string& run, const std::string& name,
+                       std::vector<SkippedFile>* skipped) {
+  std::string problem;
+  const MappedJournal journal = map_journal(fmt::format("{}/{}", run, name), problem);
+  if (!journal) {
+    if (skipped != nullptr) skipped->push_back({name, problem});
+    return;
+  }
+  // Asked first: a process seen to be gone has written everything that it ever will.
+  const Liveness liveness = liveness_of(*journal, run);
+  Process process = take_snapshot(*journal);
+  process.liveness = liveness;
+  thinning.thin(process);
+  add_process(job, std::move(process));
+}
+
+void read_bulletin_into(std::vector<Bulletin>& bulletins, const std::string& run, const std::string& name,
+                        std::vector<SkippedFile>* skipped) {
+  try {
+    bulletins.push_back(decode_bulletin(read_evidence(fmt::format("{}/{}", run, name))));
+  } catch (const std::runtime_error& error) {
+    if (skipped != nullptr) skipped->push_back({name, error.what()});
+  }
 }
 
 }  // namespace
@@ -80,41 +114,46 @@ std::vector<MappedJournal> map_journals(const std::string& run) {
 bool is_run_file(std::string_view name) {
   return name.ends_with(kJournalSuffix) || name.ends_with(kFindingSuffix) ||
          name.ends_with(kBulletinSuffix) || name.ends_with(".partial") || name.ends_with(kChildSuffix) ||
-         name == kSwitchboardName || name == kNotebookName;
+         name == kSwitchboardName || name == kNotebookName || is_suppression_file(name);
 }
 
 std::vector<Bulletin> read_bulletins(const std::string& run, std::vector<SkippedFile>* skipped) {
   std::vector<Bulletin> bulletins;
   for (const std::string& name : list_directory(run)) {
-    if (!name.ends_with(kBulletinSuffix)) continue;
-    try {
-      bulletins.push_back(decode_bulletin(read_file(fmt::format("{}/{}", run, name)).value_or("")));
-    } catch (const std::runtime_error& error) {
-      if (skipped != nullptr) skipped->push_back({name, error.what()});
-    }
+    if (name.ends_with(kBulletinSuffix)) read_bulletin_into(bulletins, run, name, skipped);
   }
   return bulletins;
 }
 
-Job read_job(const std::string& run, std::vector<SkippedFile>* skipped) {
+Job read_job(const std::string& run, std::vector<SkippedFile>* skipped, const ReadProgress& progress) {
   Job job;
   job.now = now();
-  for (const std::string& name : list_directory(run)) {
-    if (is_run_file(name) && !name.ends_with(kJournalSuffix)) continue;
-    std::string problem = "not a libguard file";
-    const auto journal =
-        name.ends_with(kJournalSuffix) ? map_journal(fmt::format("{}/{}", run, name), problem) : nullptr;
-    if (journal) {
-      // Asked first: a process seen to be gone has written everything that it ever will.
-      const Liveness liveness = liveness_of(*journal, run);
-      Process process = take_snapshot(*journal);
-      process.liveness = liveness;
-      add_process(job, std::move(process));
+  std::vector<std::string> names = list_directory(run);
+  std::erase_if(names, [](const std::string& name) {
+    return is_run_file(name) && !name.ends_with(kJournalSuffix) && !name.ends_with(kBulletinSuffix);
+  });
+  const auto is_journal = [](const std::string& name) { return name.ends_with(kJournalSuffix); };
+  Thinning thinning(std::ranges::count_if(names, is_journal));
+  std::vector<Bulletin> bulletins;
+  size_t done = 0;
+  for (const std::string& name : names) {
+    if (is_journal(name)) {
+      read_journal_into(job, thinning, run, name, skipped);
+    } else if (name.ends_with(kBulletinSuffix)) {
+      read_bulletin_into(bulletins, run, name, skipped);
     } else if (skipped != nullptr) {
-      skipped->push_back({name, problem});
+      skipped->push_back({name, "not a libguard file"});
+    }
+    if (progress) progress(++done, names.size());
+  }
+  if (thinning.has_lost_a_dispute()) {
+    job.processes.clear();
+    done = 0;
+    for (const std::string& name : names) {
+      if (is_journal(name)) read_journal_into(job, thinning, run, name, nullptr);
+      if (progress) progress(++done, names.size());
     }
   }
-  std::vector<Bulletin> bulletins = read_bulletins(run, skipped);
   if (job.processes.empty() && !bulletins.empty())
     job.now = std::ranges::max_element(bulletins, {}, &Bulletin::time)->time;
   for (Bulletin& bulletin : bulletins) add_earlier(job, std::move(bulletin));
@@ -129,7 +168,7 @@ std::vector<std::string> list_runs(const std::string& root) {
     std::string path = fmt::format("{}/{}", root, name);
     struct stat status {};
     if (name.starts_with(kRunPrefix) && lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
-        (status.st_uid == geteuid() || geteuid() == 0)) {
+        may_read_run(root, status)) {
       runs.push_back(std::move(path));
     }
   }

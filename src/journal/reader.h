@@ -1,6 +1,7 @@
 // Opens journals and run directories for reading.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -33,9 +34,13 @@ struct SkippedFile {
 // Whether libguard puts files of this name in a run.
 bool is_run_file(std::string_view name);
 
+// Told how many of a run's files have been read.
+using ReadProgress = std::function<void(size_t done, size_t total)>;
+
 // The journals of this node, and the bulletins that have been kept from others. Files that are not
-// libguard's, or cannot be read, are listed in `skipped`.
-Job read_job(const std::string& run, std::vector<SkippedFile>* skipped = nullptr);
+// libguard's, or cannot be read, are listed in `skipped`. A large run is thinned: see thinning.h.
+Job read_job(const std::string& run, std::vector<SkippedFile>* skipped = nullptr,
+             const ReadProgress& progress = {});
 
 std::vector<Bulletin> read_bulletins(const std::string& run, std::vector<SkippedFile>* skipped = nullptr);
 
