@@ -24,6 +24,7 @@ struct Punctuality {
   Nanos waited = 0;                // for late ranks, in all its groups
   Nanos delayed = 0;               // in the group where it is most clearly late
   std::optional<Latecomer> worst;  // in that group
+  std::optional<Nanos> mean_delay;
 };
 
 using Punctualities = std::map<const Process*, Punctuality>;
@@ -68,11 +69,13 @@ bool align_by_ends(std::vector<Arrival>& arrivals) {
   return true;
 }
 
-// Returns whether anyone was late.
+// Returns whether anyone was late. `behind` adds up even the smallest delays, in the order of `arrivals`.
 bool judge_arrivals(std::vector<Arrival> arrivals, std::map<const Process*, std::vector<Nanos>>& delays,
-                    Punctualities& records) {
+                    std::vector<double>& behind, Punctualities& records) {
   const bool by_ends = align_by_ends(arrivals);
   const Arrival usual = lower_median(arrivals, &Arrival::time);
+  for (size_t i = 0; i < arrivals.size(); ++i)
+    behind[i] += static_cast<double>(std::max<Nanos>(arrivals[i].time - usual.time, 0));
   std::optional<Nanos> last;
   for (const Arrival& arrival : arrivals) {
     const Nanos doubt = kTimesClockError * (arrival.process->clock_error + usual.process->clock_error);
@@ -93,6 +96,7 @@ void judge_group(const Roster& roster, const GroupView& view, Punctualities& rec
       std::ranges::find_if(view.members, [](const Member& member) { return member.process != nullptr; });
   if (own == view.members.end()) return;
   std::map<const Process*, std::vector<Nanos>> delays;
+  std::vector<double> behind(view.observed.size());
   size_t compared = 0;
   size_t held_up = 0;
   const std::vector<Call>& calls = own->process->calls;
@@ -101,7 +105,11 @@ void judge_group(const Roster& roster, const GroupView& view, Punctualities& rec
     std::vector<Arrival> arrivals = arrivals_at(roster, view, *own, *call);
     if (arrivals.empty()) continue;
     ++compared;
-    held_up += judge_arrivals(std::move(arrivals), delays, records) ? 1 : 0;
+    held_up += judge_arrivals(std::move(arrivals), delays, behind, records) ? 1 : 0;
+  }
+  for (size_t i = 0; compared != 0 && behind.size() > 1 && i < behind.size(); ++i) {
+    std::optional<Nanos>& mean = records[view.process(view.observed[i])].mean_delay;
+    mean = std::max(mean.value_or(0), static_cast<Nanos>(behind[i] / static_cast<double>(compared)));
   }
   for (const auto& [process, own_delays] : delays) {
     const Nanos total = std::accumulate(own_delays.begin(), own_delays.end(), Nanos{0});
@@ -115,17 +123,19 @@ void judge_group(const Roster& roster, const GroupView& view, Punctualities& rec
 
 }  // namespace
 
-std::vector<Latecomer> find_latecomers(const Roster& roster) {
+Lateness measure_lateness(const Roster& roster) {
   Punctualities records;
   for (const GroupView& view : roster.groups()) judge_group(roster, view, records);
-  std::vector<Latecomer> found;
-  for (const auto& entry : records) {
-    const Punctuality& record = entry.second;
-    if (record.worst && record.delayed > 2 * record.waited) found.push_back(*record.worst);
+  Lateness found;
+  for (const auto& [process, record] : records) {
+    if (record.worst && record.delayed > 2 * record.waited) found.latecomers.push_back(*record.worst);
+    if (record.mean_delay) found.mean_delays[process] = *record.mean_delay;
   }
-  std::ranges::sort(found, {},
+  std::ranges::sort(found.latecomers, {},
                     [](const Latecomer& late) { return std::pair(-late.typical, late.process->rank()); });
   return found;
 }
+
+std::vector<Latecomer> find_latecomers(const Roster& roster) { return measure_lateness(roster).latecomers; }
 
 }  // namespace guard

@@ -16,4 +16,13 @@ struct Latecomer {
 // group, are left out, and so is a delay that the error of the clocks could explain.
 std::vector<Latecomer> find_latecomers(const Roster& roster);
 
+struct Lateness {
+  std::vector<Latecomer> latecomers;
+  // How long after the median member a process arrived, on average over the recent collectives of the group
+  // in which that is longest. One that shares no recorded collective with another has no entry.
+  std::map<const Process*, Nanos> mean_delays;
+};
+
+Lateness measure_lateness(const Roster& roster);
+
 }  // namespace guard

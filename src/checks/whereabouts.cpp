@@ -30,18 +30,6 @@ struct Sighting {
 
 using Crowd = std::vector<Sighting>;
 
-// A rank with several threads in waits is shown in the one that has lasted longest.
-std::unordered_map<const Process*, const Wait*> longest_waits(const std::vector<Wait>& waits) {
-  std::unordered_map<const Process*, const Wait*> longest;
-  for (const Wait& wait : waits) {
-    const bool is_only_pending = wait.slot.tid == 0 && wait.since() >= wait.process->vitals.heartbeat;
-    if (is_only_pending && wait.process->ending.kind != EndKind::kSignal) continue;
-    const Wait*& holder = longest[wait.process];
-    if (holder == nullptr || wait.since() < holder->since()) holder = &wait;
-  }
-  return longest;
-}
-
 Standing standing_of(const Process& process, bool is_unheard, bool waits) {
   if (ended_at(process) != 0) return Standing::kEnded;
   if (process.liveness == Liveness::kUnreachable) return Standing::kUnreachable;
@@ -50,24 +38,8 @@ Standing standing_of(const Process& process, bool is_unheard, bool waits) {
   return waits ? Standing::kWaiting : Standing::kRunning;
 }
 
-// Without what differs between ranks that ended alike: a signal's sender, an exception's message.
-std::string kind_of_ending(const Process& process) {
-  if (process.ending.exception_time == 0 && process.ending.kind == EndKind::kSignal)
-    return "was ended by " + signal_text(process.ending.code);
-  const std::string text = ending_text(process);
-  return text.substr(0, text.find(':'));
-}
-
 std::string known_place(const Process& process, const Stack& stack) {
   return stack.empty() ? "" : place_text(process, stack);
-}
-
-Stack inspected_stack(const Process& process, Nanos after) {
-  if (process.inspection.taken <= after) return {};
-  for (const ThreadSample& thread : std::span(process.inspection.threads.data(), process.inspection.count)) {
-    if (thread.tid == process.identity.pid) return process.stack(thread.python);
-  }
-  return {};
 }
 
 Sighting sight(const Process& process, bool is_unheard, const Wait* wait) {
@@ -266,6 +238,36 @@ std::map<int, const Process*> players_of(const std::vector<Process>& processes) 
 
 }  // namespace
 
+std::unordered_map<const Process*, const Wait*> longest_waits(const std::vector<Wait>& waits) {
+  std::unordered_map<const Process*, const Wait*> longest;
+  for (const Wait& wait : waits) {
+    const bool is_only_pending = wait.slot.tid == 0 && wait.since() >= wait.process->vitals.heartbeat;
+    if (is_only_pending && wait.process->ending.kind != EndKind::kSignal) continue;
+    const Wait*& holder = longest[wait.process];
+    if (holder == nullptr || wait.since() < holder->since()) holder = &wait;
+  }
+  return longest;
+}
+
+bool has_left_its_calls(const Process& process) {
+  return process.ending.kind == EndKind::kExit || process.ending.exception_time != 0;
+}
+
+std::string kind_of_ending(const Process& process) {
+  if (process.ending.exception_time == 0 && process.ending.kind == EndKind::kSignal)
+    return "was ended by " + signal_text(process.ending.code);
+  const std::string text = ending_text(process);
+  return text.substr(0, text.find(':'));
+}
+
+Stack inspected_stack(const Process& process, Nanos after) {
+  if (process.inspection.taken <= after) return {};
+  for (const ThreadSample& thread : std::span(process.inspection.threads.data(), process.inspection.count)) {
+    if (thread.tid == process.identity.pid) return process.stack(thread.python);
+  }
+  return {};
+}
+
 KnownRanks known_ranks(const Job& job) {
   KnownRanks known;
   std::map<int, const Process*> all = players_of(job.processes);
@@ -296,9 +298,7 @@ std::vector<Whereabouts> find_whereabouts(const Roster& roster, const KnownRanks
   std::vector<Sighting> sightings;
   sightings.reserve(known.observed.size() + known.unheard.size());
   for (const Process* process : known.observed) {
-    const bool has_left_its_calls =
-        process->ending.kind == EndKind::kExit || process->ending.exception_time != 0;
-    sightings.push_back(sight(*process, false, has_left_its_calls ? nullptr : wait_of[process]));
+    sightings.push_back(sight(*process, false, has_left_its_calls(*process) ? nullptr : wait_of[process]));
   }
   for (const Process* process : known.unheard) sightings.push_back(sight(*process, true, nullptr));
 

@@ -1,7 +1,7 @@
 // Where every rank of a job is, with alike ranks folded together.
 #pragma once
 
-#include "checks/roster.h"
+#include "checks/waits.h"
 
 namespace guard {
 
@@ -13,6 +13,15 @@ struct KnownRanks {
 };
 
 KnownRanks known_ranks(const Job& job);
+
+// A rank with several threads in waits is shown in the one that has lasted longest.
+std::unordered_map<const Process*, const Wait*> longest_waits(const std::vector<Wait>& waits);
+// Whatever waits its journal still shows are over.
+bool has_left_its_calls(const Process& process);
+// Without what differs between ranks that ended alike: a signal's sender, an exception's message.
+std::string kind_of_ending(const Process& process);
+// Of the main thread, if a peer had it inspected since `after`.
+Stack inspected_stack(const Process& process, Nanos after);
 
 // In the order of a report: what others may be waiting for comes before those that wait.
 enum class Standing { kEnded, kUnreachable, kStopped, kRunning, kUnheard, kWaiting };

@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
+#include "report/utf8.h"
 
 namespace guard {
 namespace {
@@ -25,29 +25,10 @@ constexpr std::string_view kPlainBlock =
     "border:0;color:inherit;background-color:transparent;line-height:1.45;word-break:normal";
 constexpr std::string_view kProse = "white-space:pre-wrap;word-wrap:break-word";
 
-std::string valid_utf8(const std::string& text) {
-  using Json = nlohmann::json;
-  return Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace)).get<std::string>();
-}
-
-// The length of the character that starts `text`, if it is a control or turns the direction of writing.
-size_t control_length(std::string_view text) {
-  const auto within = [&](std::string_view first, std::string_view last) {
-    const std::string_view start = text.substr(0, first.size());
-    return start >= first && start <= last;
-  };
-  if (static_cast<unsigned char>(text[0]) < ' ' || text[0] == '\x7f') return 1;
-  if (within("\xc2\x80", "\xc2\x9f")) return 2;
-  // NOLINTNEXTLINE(misc-misleading-bidirectional)
-  return within("\xe2\x80\xa8", "\xe2\x80\xae") || within("\xe2\x81\xa6", "\xe2\x81\xa9") ? 3 : 0;
-}
-
 std::string escaped(const std::string& raw) {
-  const std::string valid = valid_utf8(raw);
   std::string html;
-  for (std::string_view rest = valid; !rest.empty();) {
-    const size_t control = control_length(rest);
-    switch (const char c = control != 0 ? ' ' : rest[0]) {
+  for (const char c : displayable(raw)) {
+    switch (c) {
       case '&':
         html += "&amp;";
         break;
@@ -63,7 +44,6 @@ std::string escaped(const std::string& raw) {
       default:
         html += c;
     }
-    rest.remove_prefix(std::max<size_t>(control, 1));
   }
   return html;
 }

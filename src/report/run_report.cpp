@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "checks/batch_layout.h"
-#include "checks/checks.h"
 #include "checks/endings.h"
 #include "checks/launches.h"
 #include "checks/places.h"
@@ -16,7 +15,6 @@
 #include "journal/shared.h"
 #include "report/json.h"
 #include "report/run_summary.h"
-#include "report/saved.h"
 #include "report/status.h"
 #include "report/text.h"
 
@@ -97,7 +95,7 @@ Value rank_value(const Roster& roster, const Process& process) {
   value.emplace_back("calls", process.counters.calls);
   value.emplace_back("backward_passes", process.counters.backward_passes);
   if (process.training) value.emplace_back("collectives", traffic_value(*process.training));
-  value.emplace_back("last_calls", calls);
+  value.emplace_back("last_calls", std::move(calls));
   if (!process.platform) return value;
   value.emplace_back("platform", platform_value(*process.platform));
   value.emplace_back("cupti", cupti_name(process.cupti));
@@ -119,6 +117,24 @@ Value unheard_value(const Roster& roster, const Process& process) {
   return value;
 }
 
+// Fills an empty list at the top of `json`, one rank at a time: as trees, thousands would take ten times the
+// memory of their text.
+template <class ValueOf>
+void fill_rank_list(std::string& json, std::string_view name, const std::vector<const Process*>& processes,
+                    ValueOf value_of) {
+  const std::string opening = fmt::format("\n  \"{}\": [", name);
+  const size_t inside = json.find(opening) + opening.size();
+  const std::string rest = json.substr(inside);
+  json.resize(inside);
+  for (const Process* process : processes) {
+    const std::string text = to_json(value_of(*process));
+    for (size_t at = 0, end = 0; (end = text.find('\n', at)) != std::string::npos; at = end + 1)
+      json.append("\n    ").append(text, at, end - at);
+    json += process == processes.back() ? "\n  " : ",";
+  }
+  json += rest;
+}
+
 Lines each_rank_lines(const Job& job, const KnownRanks& known) {
   const Roster roster(job);
   Lines lines;
@@ -132,25 +148,13 @@ Lines each_rank_lines(const Job& job, const KnownRanks& known) {
 
 }  // namespace
 
-RunReport read_run(const std::string& run) {
+RunReport read_run(const std::string& run, const std::optional<Suppressions>& suppressions,
+                   const ReadProgress& progress) {
   RunReport report{run};
-  report.job = read_job(run, &report.skipped);
-  report.findings = load_findings(run, &report.skipped);
-  const bool explained = report.has_error();
-  for (Finding& finding : run_checks(report.job)) {
-    const auto saved = std::ranges::find(report.findings, finding.key, &Finding::key);
-    if (saved != report.findings.end()) {
-      // Ranks that failed at the same line after the first had reported.
-      const bool of_argument = finding.check == check::kBadIndex || finding.check == check::kBadValue ||
-                               finding.check == check::kDeviceError ||
-                               finding.check == check::kTensorMismatch;
-      if (of_argument && finding.culprits.size() > saved->culprits.size()) saved->culprits = finding.culprits;
-    } else if (!explained || !finding.may_only_follow()) {
-      attach_sources(finding);
-      report.findings.push_back(std::move(finding));
-    }
-  }
-  sort_findings(report.findings);
+  report.job = read_job(run, &report.skipped, progress);
+  RunFindings found = gather_findings(run, report.job, suppressions, &report.skipped);
+  report.findings = std::move(found.findings);
+  report.suppressions = std::move(found.suppressions);
   return report;
 }
 
@@ -169,6 +173,7 @@ std::string RunReport::text(bool colour) const {
       {fmt::format("{}: {}, {}", run, findings.empty() ? "no findings" : counted(findings.size(), "finding"),
                    counted(known.observed.size(), "rank") + " observed")}};
   const bool is_small = known.observed.size() + known.unheard.size() <= kMostRanksOneByOne;
+  append(lines, tally_lines(suppressions));
   if (!is_small) append(lines, status_lines(job));
   if (!has_error()) append(lines, summary_lines(job));
   if (is_small) append(lines, each_rank_lines(job, known));
@@ -179,23 +184,25 @@ std::string RunReport::json() const {
   constexpr int kJsonFormat = 1;
   const Roster roster(job);
   const KnownRanks known = known_ranks(job);
-  Value::List ranks;
-  for (const Process* process : known.observed) ranks.push_back(rank_value(roster, *process));
-  Value::List unheard;
-  for (const Process* process : known.unheard) unheard.push_back(unheard_value(roster, *process));
   Value::List found;
   for (const Finding& finding : findings) found.push_back(finding_value(finding));
   Value::List files;
   for (const SkippedFile& file : skipped)
     files.emplace_back(Value::Object{{"file", file.name}, {"problem", file.problem}});
-  return to_json(Value::Object{{"format", kJsonFormat},
-                               {"run", run},
-                               {"ranks", ranks},
-                               {"unheard", unheard},
-                               {"batch", layout_value(find_batch_layout(job))},
-                               {"groups", groups_value(roster)},
-                               {"findings", found},
-                               {"skipped", files}});
+  std::string json = to_json(Value::Object{{"format", kJsonFormat},
+                                           {"run", run},
+                                           {"ranks", Value::List()},
+                                           {"unheard", Value::List()},
+                                           {"batch", layout_value(find_batch_layout(job))},
+                                           {"groups", groups_value(roster)},
+                                           {"findings", found},
+                                           {"suppressions", tallies_value(suppressions)},
+                                           {"skipped", files}});
+  fill_rank_list(json, "unheard", known.unheard,
+                 [&](const Process& process) { return unheard_value(roster, process); });
+  fill_rank_list(json, "ranks", known.observed,
+                 [&](const Process& process) { return rank_value(roster, process); });
+  return json;
 }
 
 }  // namespace guard

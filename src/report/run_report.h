@@ -1,8 +1,7 @@
 // Everything that is known about one run, for `guard report`.
 #pragma once
 
-#include "checks/finding.h"
-#include "journal/reader.h"
+#include "report/run_findings.h"
 
 namespace guard {
 
@@ -11,12 +10,15 @@ struct RunReport {
   Job job;
   std::vector<Finding> findings;
   std::vector<SkippedFile> skipped;
+  std::vector<SuppressionTally> suppressions;
 
   bool has_error() const;
   std::string text(bool colour) const;
   std::string json() const;
 };
 
-RunReport read_run(const std::string& run);
+// `suppressions` take the place of the job's own.
+RunReport read_run(const std::string& run, const std::optional<Suppressions>& suppressions = std::nullopt,
+                   const ReadProgress& progress = {});
 
 }  // namespace guard

@@ -14,8 +14,20 @@ std::string default_python();
 // Puts libguard first in this process's LD_PRELOAD, for the programs that it starts.
 void preload_library();
 
+// What `guard report` is to give in place of its text.
+struct ReportForms {
+  bool json = false;
+  std::optional<std::string> html;
+  std::optional<std::string> trace;
+  std::optional<std::string> flight_recorder;
+
+  bool has_files() const { return html || trace || flight_recorder; }
+};
+
 int run_command(const std::vector<std::string>& command);
-int report_command(const std::string& run, bool json);
+// `suppressions` is a file whose lines take the place of the job's, or empty for none at all.
+int report_command(const std::string& run, const ReportForms& forms,
+                   const std::optional<std::string>& suppressions);
 int status_command(const std::string& run);
 // Under a launcher or with `wait`, and unless `alone`, it waits for the job's other processes.
 int doctor_command(const std::string& python, bool alone, std::optional<double> wait);

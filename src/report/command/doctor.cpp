@@ -11,6 +11,7 @@
 #include "journal/system.h"
 #include "report/command/commands.h"
 #include "report/json.h"
+#include "report/suppression_file.h"
 
 namespace guard {
 namespace {
@@ -70,6 +71,10 @@ Settings examine_settings() {
     settings.problems.emplace_back(error.what());
   }
   std::ranges::copy(options.complaints, std::back_inserter(settings.problems));
+  if (const std::string& file = options.suppressions_file; !file.empty()) {
+    if (const std::string problem = read_suppressions(file).problem; !problem.empty())
+      settings.problems.push_back("GUARD_SUPPRESSIONS: " + problem);
+  }
   if (options.mode == Mode::kOff) settings.problems.emplace_back("GUARD_MODE=off turns every check off");
   return settings;
 }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <filesystem>
 
 #include "checks/finding.h"
 #include "journal/system.h"
@@ -38,6 +39,9 @@ void preload_library() {
 int run_command(const std::vector<std::string>& given) {
   std::vector<std::string> command = given;
   preload_library();
+  // The job's processes may start in other directories.
+  if (const std::string file = environment_value("GUARD_SUPPRESSIONS"); !file.empty())
+    setenv("GUARD_SUPPRESSIONS", std::filesystem::absolute(file).c_str(), 1);
   carry_through_mpi(command);
   carry_through_deepspeed(command);
   std::vector<char*> arguments;

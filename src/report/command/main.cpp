@@ -29,13 +29,31 @@ int dispatch(int argc, char** argv) {
 
   CLI::App* run = app.add_subcommand("run", "Run a command under libguard: guard run -- COMMAND...");
   std::string directory;
-  bool json = false;
+  guard::ReportForms forms;
   CLI::App* report = app.add_subcommand("report", "Explain a recorded run");
   constexpr const char* kRunHelp =
       "A run's directory, or a Slurm job as JOB, JOB.STEP or ARRAY_INDEX; by default the latest run";
   report->add_option("RUN", directory, kRunHelp);
-  report->add_flag("--json", json, "Print JSON");
-  report->footer("Exit status: 0 with no error found, 1 with one, 2 if the run cannot be read.");
+  CLI::Option* json = report->add_flag("--json", forms.json, "Print JSON");
+  const auto add_file = [&](const char* name, std::optional<std::string>& path, const char* type,
+                            const char* help) {
+    report
+        ->add_option_function<std::string>(
+            name, [&path](const std::string& given) { path = given; }, help)
+        ->type_name(type)
+        ->excludes(json);
+  };
+  add_file("--html", forms.html, "FILE", "Write one self-contained web page; - is standard output");
+  add_file("--trace", forms.trace, "FILE", "Write a trace for Perfetto; - is standard output");
+  add_file("--flight-recorder", forms.flight_recorder, "DIR", "Write Flight Recorder dumps for torchfrtrace");
+  std::optional<std::string> suppressions;
+  report->add_option("--suppressions", suppressions, "A file of check:pattern lines, in place of the job's")
+      ->envname("GUARD_SUPPRESSIONS")
+      ->type_name("FILE");
+  bool shows_all = false;
+  report->add_flag("--no-suppressions", shows_all, "Show suppressed findings too");
+  report->footer(
+      "Exit status: 0 with no error found, 1 with one, 2 if the run cannot be read or a file written.");
   CLI::App* status = app.add_subcommand("status", "Show where each rank of a live job is now");
   status->add_option("RUN", directory, kRunHelp);
   app.add_subcommand("srun",
@@ -70,7 +88,7 @@ int dispatch(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : 2;
   }
   if (run->parsed()) throw std::runtime_error("nothing to run; use: guard run -- COMMAND...");
-  if (report->parsed()) return guard::report_command(directory, json);
+  if (report->parsed()) return guard::report_command(directory, forms, shows_all ? "" : suppressions);
   if (status->parsed()) return guard::status_command(directory);
   if (doctor->parsed())
     return guard::doctor_command(python.empty() ? guard::default_python() : python, alone, wait);

@@ -7,9 +7,12 @@
 
 #include "journal/system.h"
 #include "report/command/commands.h"
+#include "report/command/progress_bar.h"
+#include "report/command/report_files.h"
 #include "report/command/run_choice.h"
 #include "report/run_report.h"
 #include "report/status.h"
+#include "report/suppression_file.h"
 #include "report/text.h"
 #include "slurm/evidence.h"
 #include "slurm/verdict.h"
@@ -24,9 +27,22 @@ Options checked_options() {
   return options;
 }
 
+std::optional<Suppressions> given_suppressions(const std::optional<std::string>& file) {
+  if (!file) return std::nullopt;
+  ParsedSuppressions parsed = file->empty() ? ParsedSuppressions() : read_suppressions(*file);
+  if (!parsed.problem.empty()) throw std::runtime_error(parsed.problem);
+  return std::move(parsed.suppressions);
+}
+
 bool wants_colour(const Options& options) { return options.colour_allowed && isatty(STDOUT_FILENO) != 0; }
 
-void check_readable(const JobRun& run, const RunReport& report) {
+RunReport read_with_progress(const std::string& run, const std::optional<Suppressions>& suppressions) {
+  ProgressBar bar;
+  return read_run(run, suppressions, [&](size_t done, size_t total) { bar.show(done, total); });
+}
+
+// Returns the sentence, if any, on the nodes whose evidence is missing.
+std::vector<std::string> check_readable(const JobRun& run, const RunReport& report) {
   for (const SkippedFile& file : report.skipped) {
     fmt::print(stderr, "guard: warning: skipped {}: {}\n", file.name, file.problem);
   }
@@ -34,7 +50,9 @@ void check_readable(const JobRun& run, const RunReport& report) {
     throw std::runtime_error(fmt::format("{} holds no journal that can be read", report.run));
   }
   const std::string gaps = run.folder.empty() || run.is_live ? "" : describe_gaps(run.folder);
-  if (!gaps.empty()) fmt::print(stderr, "{}", render_lines({{"guard: warning: " + gaps}}, false));
+  if (gaps.empty()) return {};
+  fmt::print(stderr, "{}", render_lines({{"guard: warning: " + gaps}}, false));
+  return {gaps + "."};
 }
 
 std::string finding_headline(const Finding& finding) {
@@ -71,13 +89,13 @@ int urgency(const RunReport& report, bool is_of_latest_step) {
              : 0;
 }
 
-Survey survey(const std::vector<JobRun>& runs) {
+Survey survey(const std::vector<JobRun>& runs, const std::optional<Suppressions>& suppressions) {
   constexpr size_t kMostListed = 10;
   Survey result;
   // The most urgent first, and equals in the order of `runs`.
   std::multimap<int, std::pair<const JobRun*, std::string>, std::greater<>> outcomes;
   for (const JobRun& run : runs) {
-    RunReport report = read_run(run.run);
+    RunReport report = read_with_progress(run.run, suppressions);
     const auto added = outcomes.emplace(
         urgency(report, run.folder == runs.front().folder),
         std::pair(&run, report.findings.empty() ? "no findings" : finding_headline(report.findings.front())));
@@ -99,14 +117,21 @@ Survey survey(const std::vector<JobRun>& runs) {
 
 }  // namespace
 
-int report_command(const std::string& run, bool json) {
+int report_command(const std::string& run, const ReportForms& forms,
+                   const std::optional<std::string>& suppressions) {
+  check_destinations(forms);
   const Options options = checked_options();
   const std::vector<JobRun> runs = choose_runs(run, options);
-  const auto [chosen, report, others] = survey(runs);
-  check_readable(*chosen, report);
+  const auto [chosen, report, others] = survey(runs, given_suppressions(suppressions));
+  const std::vector<std::string> gaps = check_readable(*chosen, report);
+  const int status = report.has_error() ? 1 : 0;
+  if (forms.has_files()) {
+    write_report_files(forms, report, gaps);
+    return status;
+  }
   const bool colour = wants_colour(options);
-  std::string text = json ? report.json() : report.text(colour);
-  if (!json && !chosen->folder.empty()) {
+  std::string text = forms.json ? report.json() : report.text(colour);
+  if (!forms.json && !chosen->folder.empty()) {
     const bool shows_places = !report.has_error() && was_cut_off(chosen->folder);
     text += shows_places ? fmt::format("\nThis is Slurm {}: {}", label_and_state(*chosen),
                                        collected_status_text(chosen->run, colour))
@@ -114,7 +139,7 @@ int report_command(const std::string& run, bool json) {
     text += render_lines(others, colour);
   }
   print_output(text);
-  return report.has_error() ? 1 : 0;
+  return status;
 }
 
 int status_command(const std::string& run) {
@@ -128,7 +153,7 @@ int status_command(const std::string& run) {
   }
   if (shown.empty()) shown.push_back(runs.front());
   for (const JobRun& one : shown) {
-    const RunReport report = read_run(one.run);
+    const RunReport report = read_with_progress(one.run, std::nullopt);
     check_readable(one, report);
     const bool is_collected = map_journals(one.run).empty();
     std::string text = &one == &shown.front() ? "" : "\n";
