@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <memory>
 
-#include "checks/checks.h"
 #include "cluster/batch_watch.h"
 #include "cluster/stall_watch.h"
 #include "journal/dtype.h"
@@ -24,6 +23,7 @@
 #include "monitor/output.h"
 #include "monitor/requests.h"
 #include "monitor/stillness.h"
+#include "monitor/suppressing.h"
 #include "process/recording.h"
 #include "report/text.h"
 
@@ -142,7 +142,7 @@ class Watchdog {
   void compare_batches(const std::vector<const Journal*>& journals) {
     if (has_compared_batches_.exchange(true) || own_switchboard() != nullptr || !may_repeat_batches(journals))
       return;
-    for (Finding& finding : run_checks(observe_job())) {
+    for (Finding& finding : check_job(observe_job())) {
       if (finding.check == check::kDuplicateData) announce(finding);
     }
   }
@@ -212,7 +212,7 @@ class Watchdog {
     shared::store(own_journal().vitals.analysed, now());
     const Job job = observe_job();
     std::vector<Finding> findings =
-        link_state() == LinkState::kLinked ? std::vector<Finding>() : run_checks(job);
+        link_state() == LinkState::kLinked ? std::vector<Finding>() : check_job(job);
     Finding* stall = nullptr;
     for (Finding& finding : findings) {
       if (finding.check == check::kStall) {
