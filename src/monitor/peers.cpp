@@ -1,10 +1,12 @@
 #include "monitor/peers.h"
 
 #include <fmt/format.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <map>
 
+#include "journal/hash.h"
 #include "journal/reader.h"
 #include "journal/run_directory.h"
 #include "journal/shared.h"
@@ -18,6 +20,36 @@ namespace guard {
 namespace {
 
 constinit std::map<std::string, MappedJournal>* mapped_peers = nullptr;
+// The directory's stamp when every journal in it had been mapped, or zero.
+constinit uint64_t complete_at = 0;
+
+// Zero if the directory has changed so lately that another change could leave the same time on it.
+uint64_t settled_stamp(const std::string& run) {
+  struct stat status {};
+  if (stat(run.c_str(), &status) != 0 || read_clock(CLOCK_REALTIME) / kSecond - status.st_ctim.tv_sec < 3)
+    return 0;
+  return hash_of(status.st_ino, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
+void map_new_peers(const std::string& run) {
+  const uint64_t stamp = settled_stamp(run);
+  if (stamp != 0 && stamp == complete_at) return;
+  const std::string own_path = journal_path(run, own_journal().identity);
+  const std::vector<std::string> names = list_directory(run);
+  complete_at = names.empty() ? 0 : stamp;
+  for (const std::string& name : names) {
+    const std::string path = fmt::format("{}/{}", run, name);
+    if (!name.ends_with(kJournalSuffix) || path == own_path || mapped_peers->contains(path)) continue;
+    std::string problem;
+    MappedJournal journal = is_usurped(run) ? nullptr : map_journal(path, problem);
+    // Workers come and go with every epoch, and have no part in any group.
+    if (journal && (journal->identity.role == Role::kRank || journal->identity.joined != 0)) {
+      mapped_peers->emplace(path, std::move(journal));
+    } else {
+      complete_at = 0;
+    }
+  }
+}
 
 }  // namespace
 
@@ -27,18 +59,7 @@ std::vector<const Journal*> run_journals() {
   const std::string& run = state().run;
   if (run.empty()) return journals;
   if (mapped_peers == nullptr) mapped_peers = new std::map<std::string, MappedJournal>;
-  const std::string own_path = journal_path(run, own_journal().identity);
-  for (const std::string& name : list_directory(run)) {
-    const std::string path = fmt::format("{}/{}", run, name);
-    if (!name.ends_with(kJournalSuffix) || path == own_path || mapped_peers->contains(path)) continue;
-    if (is_usurped(run)) break;
-    std::string problem;
-    MappedJournal journal = map_journal(path, problem);
-    // Workers come and go with every epoch, and have no part in any group.
-    if (journal && (journal->identity.role == Role::kRank || journal->identity.joined != 0)) {
-      mapped_peers->emplace(path, std::move(journal));
-    }
-  }
+  map_new_peers(run);
   for (const auto& entry : *mapped_peers) journals.push_back(entry.second.get());
   return journals;
 }
@@ -66,6 +87,9 @@ bool is_stopped_by_any(const std::vector<const Journal*>& journals, uint64_t gro
       journals, [&](const Journal* journal) { return has_stopped(journal->verdicts, group_key); });
 }
 
-void forget_peers() { mapped_peers = nullptr; }
+void forget_peers() {
+  mapped_peers = nullptr;
+  complete_at = 0;
+}
 
 }  // namespace guard
