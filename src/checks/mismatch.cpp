@@ -105,7 +105,10 @@ std::optional<Mismatch> first_mismatch(const Roster& roster, const GroupView& vi
   // A suppressed mismatch may come back at every step, and to explain one is slow.
   std::set<uint64_t> suppressed;
   const auto is_suppressed = [&](const Mismatch& mismatch) {
-    if (!sieve.may_catch(check::kMismatch) && !sieve.may_catch(check::kRankLost)) return false;
+    // Its explanation may be an exception or a model that differs.
+    if (!sieve.may_catch(check::kMismatch) && !sieve.may_catch(check::kRankLost) &&
+        !sieve.may_catch(check::kLaunchMismatch))
+      return false;
     const uint64_t likeness = likeness_of(mismatch);
     return suppressed.contains(likeness) ||
            (sieve.catches(explain_mismatch(mismatch)) && suppressed.insert(likeness).second);
