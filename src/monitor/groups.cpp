@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 #include <map>
 
+#include "journal/call_index.h"
 #include "journal/hash.h"
+#include "journal/outrun.h"
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "journal/writer.h"
@@ -187,6 +189,25 @@ void find_missing_peers(LiveGroup& group) {
     group.searched = rough_now();
     connect_group(group);
   }
+}
+
+void note_if_outrun(const LiveGroup& group, const Call& call) {
+  if (is_transfer(call.op) || call.series != 0) return;
+  const IndexKey key(call, group.record->rank);
+  const auto has_overwritten = [&](const Peer& peer) {
+    const Journal& journal = *peer.journal;
+    const auto is_ahead = [&](const Group& record) {
+      return shared::load(record.key) == call.group && shared::load(record.destroyed) == 0 &&
+             shared::load(record.rank) == peer.rank && shared::load(record.issued) > call.number + 1;
+    };
+    if (shared::load(journal.counters.calls) < Journal::kCalls) return false;
+    const auto* const used =
+        std::ranges::find_if(journal.groups, [](const Group& slot) { return shared::load(slot.key) == 0; });
+    if (std::none_of(journal.groups.begin(), used, is_ahead)) return false;
+    const Call& kept = journal.calls[IndexKey::slot(shared::load(journal.index[key.position(peer.lane)]))];
+    return shared::load(kept.group) != call.group || shared::load(kept.number) != call.number;
+  };
+  if (std::ranges::any_of(group.peers.all(), has_overwritten)) StackBuilder().add("", kOutrunSite, 0);
 }
 
 void leave_group(const LiveGroup& group) {

@@ -77,6 +77,9 @@ void connect_group(LiveGroup& group);
 // The members of a communicator that was split from another learn of it only after it has been made.
 void find_missing_peers(LiveGroup& group);
 
+// See journal/outrun.h. It reads memory that peers keep writing, so it is for one call in many.
+void note_if_outrun(const LiveGroup& group, const Call& call);
+
 // It will make no more calls, though it may still wait for those that it has made.
 void leave_group(const LiveGroup& group);
 void end_group(const void* backend);
