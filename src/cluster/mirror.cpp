@@ -7,6 +7,7 @@
 #include "cluster/excerpt.h"
 #include "journal/reader.h"
 #include "journal/run_directory.h"
+#include "journal/suppression_files.h"
 #include "journal/system.h"
 
 namespace guard {
@@ -24,7 +25,8 @@ void mirror_run(const std::string& run, const std::string& shared_directory) {
     return;
   }
   for (const std::string& name : list_directory(run)) {
-    if (!name.ends_with(kFindingSuffix) && !name.ends_with(kBulletinSuffix)) continue;
+    if (!name.ends_with(kFindingSuffix) && !name.ends_with(kBulletinSuffix) && !is_suppression_file(name))
+      continue;
     if (const auto content = read_file(fmt::format("{}/{}", run, name)))
       replace_file(fmt::format("{}/{}", copy, name), *content);
   }

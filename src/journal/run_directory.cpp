@@ -17,6 +17,7 @@
 #include "journal/options.h"
 #include "journal/reader.h"
 #include "journal/shared.h"
+#include "journal/suppression_files.h"
 #include "journal/system.h"
 #include "journal/trust.h"
 
@@ -146,7 +147,8 @@ void remove_old_runs(const std::string& root) {
 void remove_run_if_bare(const std::string& run) {
   const std::vector<std::string> names = list_directory(run);
   const auto is_bookkeeping = [](const std::string& name) {
-    return name == kSwitchboardName || name == kNotebookName || name.ends_with(kBulletinSuffix);
+    return name == kSwitchboardName || name == kNotebookName || name == kSuppressionsName ||
+           name.ends_with(kBulletinSuffix);
   };
   if (std::ranges::all_of(names, is_bookkeeping)) remove_run(run, names);
 }

@@ -11,6 +11,7 @@
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "monitor/announce.h"
+#include "monitor/groups.h"
 #include "monitor/peers.h"
 #include "monitor/state.h"
 #include "monitor/suppressing.h"
@@ -83,11 +84,6 @@ void add_booking(Booking booking) {
       return std::tuple(old.place != 0 && old.left == 0, old.left == 0 && old.is_default != 0, old.taken);
     }) = booking;
   });
-}
-
-uint64_t worlds_made() {
-  return std::ranges::count_if(own_journal().groups,
-                               [](const Group& group) { return group.is_default != 0; });
 }
 
 bool is_contradicted(const Booking& own) {

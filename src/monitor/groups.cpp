@@ -230,6 +230,11 @@ void end_group(const void* backend) {
   group_table.load()->groups[slot].reset();
 }
 
+uint64_t worlds_made() {
+  const std::lock_guard lock(state().mutex);
+  return made_once(group_table).worlds;
+}
+
 bool has_earlier_groups() {
   const std::lock_guard lock(state().mutex);
   return state().lateness != 0 && made_once(group_table).worlds == 1;

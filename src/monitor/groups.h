@@ -84,6 +84,9 @@ void note_if_outrun(const LiveGroup& group, const Call& call);
 void leave_group(const LiveGroup& group);
 void end_group(const void* backend);
 
+// The default groups that this process has made. Those before a late attach count as one.
+uint64_t worlds_made();
+
 // From before a late attach, in the world that still exists.
 bool has_earlier_groups();
 

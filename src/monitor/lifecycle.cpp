@@ -25,6 +25,7 @@
 #include "monitor/state.h"
 #include "monitor/steps.h"
 #include "monitor/streams.h"
+#include "monitor/suppressing.h"
 #include "monitor/thread_slots.h"
 #include "monitor/versions.h"
 #include "monitor/watchdog.h"
@@ -83,8 +84,11 @@ void after_fork_in_child() {
   if (!reset_recording()) return;
   shielded([] {
     const State& parent = state();
-    replace_state(new State{
-        .options = parent.options, .pid = getpid(), .forked_from = parent.pid, .root = parent.root});
+    replace_state(new State{.options = parent.options,
+                            .suppressions = parent.suppressions,
+                            .pid = getpid(),
+                            .forked_from = parent.pid,
+                            .root = parent.root});
     own_journal().identity.role = Role::kHelper;
     phase = Phase::kAwake;
   });
@@ -129,6 +133,7 @@ bool start(const EarlierWorld& world = {}) {
   State& own = state();
   if (own.options.mode == Mode::kOff) return false;
 
+  own.suppressions = read_own_suppressions(own.options);
   prepare_recording();
   align_clocks();
   prepare_python_stacks();

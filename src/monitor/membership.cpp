@@ -16,6 +16,7 @@
 #include "monitor/state.h"
 #include "process/recording.h"
 #include "process/store.h"
+#include "report/suppression_file.h"
 
 namespace guard {
 namespace {
@@ -46,6 +47,7 @@ void move_to_run(const std::string& run) {
     remove_run_if_bare(own.run);
   }
   own.run = run;
+  save_suppressions(run, own.suppressions);
   if (!own.parent_run.empty() && own.parent_run != run) note_child_run(own.parent_run, run);
 }
 
