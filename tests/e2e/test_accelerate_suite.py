@@ -9,10 +9,10 @@ import pytest
 from harness import PROGRAMS, free_port
 from nodes import require_namespaces
 
-# On the CPU accelerate's join_uneven_inputs does nothing, so the ranks of these really do fall out of step.
-JOINING = ["test_can_join_uneven_inputs", "test_join_can_override_even_batches"]
-# These expect what join_uneven_inputs does on a GPU, and fail their own assertions.
+# On the CPU accelerate's join_uneven_inputs does nothing. Without libguard the first hangs, and the others fail.
 NEEDING_JOIN = [
+    "test_can_join_uneven_inputs",
+    "test_join_can_override_even_batches",
     "test_join_can_override_for_mixed_type_dataloaders",
     "test_join_raises_warning_for_iterable_when_overriding_even_batches",
 ]
@@ -22,7 +22,7 @@ ON_TWO_RANKS = {
     # The function needs `datasets`, whose pickling of Arrow's types fails with or without libguard.
     "test_script": ["test_split_between_processes_dataset"],
     "test_sync": [],
-    "test_distributed_data_loop": JOINING + NEEDING_JOIN,
+    "test_distributed_data_loop": NEEDING_JOIN,
     "external_deps.test_metrics": [],
 }
 IN_CI = "test_script"
