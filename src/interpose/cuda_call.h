@@ -24,7 +24,7 @@ namespace guard {
 }
 
 template <class... Parameters>
-int checked(const Real<Parameters...>& real, int result) {
+[[gnu::always_inline]] inline int checked(const Real<Parameters...>& real, int result) {
   if (result != 0) [[unlikely]]
     note_cuda_error(result, real.name, real.caller);
   return result;

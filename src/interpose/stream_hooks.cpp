@@ -108,6 +108,9 @@ template <DefaultStream kDefault>
 int copy_async(const Real<void*, const void*, size_t, int, void*>& real, void* to, const void* from,
                size_t bytes, int direction, void* stream) {
   constexpr size_t kLarge = size_t{8} << 20;
+  // DDP makes one of these for each gradient. Like a launch, it blocks only when the GPU's queue is full.
+  if (direction == cuda::kDeviceToDevice)
+    return checked(real, run_queueing(real, to, from, bytes, direction, stream));
   const bool may_go_to_host = direction == cuda::kDeviceToHost || direction == cuda::kInferDirection;
   if (may_go_to_host && bytes >= kLarge && uses_gpu())
     shielded([&] { note_large_copy(stream_key(meant_stream<kDefault>(stream)), bytes); });

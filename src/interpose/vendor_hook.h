@@ -39,7 +39,7 @@ struct VendorHook {
   };
   // Filled without a lock, which a fork or the loader's own lock could deadlock with. A library may appear
   // twice.
-  static std::array<Caller, kCallers> callers;
+  [[gnu::visibility("hidden")]] static std::array<Caller, kCallers> callers;
 
   struct Originals {
     std::atomic<uint32_t> latest_caller;
@@ -74,6 +74,13 @@ VendorHook* find_vendor_hook(const char* symbol);
 extern constinit thread_local int entered_by __asm__("guard_entered_by");
 extern constinit thread_local const VendorHook* open_vendor_call;
 
+struct OutermostCall {
+  [[gnu::always_inline]] explicit OutermostCall(const VendorHook& hook) { open_vendor_call = &hook; }
+  [[gnu::always_inline]] ~OutermostCall() { open_vendor_call = nullptr; }
+  OutermostCall(const OutermostCall&) = delete;
+  OutermostCall& operator=(const OutermostCall&) = delete;
+};
+
 // The function that a hook stands in for.
 template <class... Parameters>
 struct Real {
@@ -81,8 +88,8 @@ struct Real {
   const char* name;
   const void* caller;
 
-  int operator()(Parameters... arguments) const { return function(arguments...); }
-  const void* address() const { return reinterpret_cast<const void*>(function); }
+  [[gnu::always_inline]] int operator()(Parameters... arguments) const { return function(arguments...); }
+  [[gnu::always_inline]] const void* address() const { return reinterpret_cast<const void*>(function); }
 };
 
 int missing_function_error(Vendor vendor);
@@ -103,7 +110,7 @@ struct VendorEntry<kHook, kBody> {
     if (open_vendor_call != nullptr || !is_awake()) [[unlikely]] {
       if (open_vendor_call != nullptr || !wake_up()) return function(arguments...);
     }
-    const Current<const VendorHook> outermost(open_vendor_call, &kHook);
+    const OutermostCall outermost(kHook);
     return kBody({function, kHook.symbol, caller}, arguments...);
   }
 };

@@ -18,18 +18,24 @@ struct LaunchContext {
 };
 
 extern constinit thread_local LaunchContext launch_context;
-extern std::atomic<int> open_captures;
+[[gnu::visibility("hidden")]] extern std::atomic<int> open_captures;
 
 // A launch blocks when the GPU's queue is full. With several threads this may be false while one is blocked.
-extern std::atomic<bool> is_launching;
+[[gnu::visibility("hidden")]] extern std::atomic<bool> is_launching;
+
+template <class Real, class... Arguments>
+[[gnu::always_inline]] inline int run_queueing(const Real& real, Arguments... arguments) {
+  is_launching.store(true, std::memory_order_relaxed);
+  const int result = real(arguments...);
+  is_launching.store(false, std::memory_order_relaxed);
+  return result;
+}
 
 // Runs the launch that a hook is about to record.
 template <class Real, class... Arguments>
 [[gnu::always_inline]] inline int run_launch(const Real& real, Arguments... arguments) {
   launch_context.in_hook = true;
-  is_launching.store(true, std::memory_order_relaxed);
-  const int result = real(arguments...);
-  is_launching.store(false, std::memory_order_relaxed);
+  const int result = run_queueing(real, arguments...);
   launch_context.in_hook = false;
   return result;
 }
@@ -45,7 +51,8 @@ inline bool is_captured(void* stream) {
 
 inline uint64_t stream_key(void* stream) {
   const auto handle = reinterpret_cast<uintptr_t>(stream);
-  if (handle <= cuda::kLegacyStream) return cuda::kLegacyStream | uint64_t(current_device) << 8;
+  if (handle <= cuda::kLegacyStream) [[likely]]
+    return cuda::kLegacyStream | uint64_t(current_device) << 8;
   return handle == cuda::kPerThreadStream ? default_stream_key(handle) : handle;
 }
 

@@ -19,6 +19,7 @@ constexpr uintptr_t kPerThreadStream = 2;
 constexpr unsigned kNonBlockingStream = 1;
 constexpr int kCaptureRelaxed = 2;
 constexpr int kDeviceToHost = 2;
+constexpr int kDeviceToDevice = 3;
 constexpr int kInferDirection = 4;
 constexpr int kHostMemory = 1;
 constexpr int kDeviceMemory = 2;

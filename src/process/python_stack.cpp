@@ -33,7 +33,8 @@ constinit thread_local const std::atomic<StackId>* inherited_stack = nullptr;
 
 // While Python shuts down it frees the states of daemon threads that are still running native code.
 [[gnu::always_inline]] inline uintptr_t live_thread_state() {
-  if (known_layout == nullptr || python_is_initialized.found()() == 0) return 0;
+  if (known_layout == nullptr || python_is_initialized.found()() == 0) [[unlikely]]
+    return 0;
   return reinterpret_cast<uintptr_t>(python_thread_state.found()());
 }
 
@@ -111,8 +112,8 @@ template <size_t kRow, size_t kDepth>
 uint64_t hash_frames(uintptr_t state, uint64_t seed) {
   constexpr PythonLayout kLayout = kPythonLayouts[kRow];
   using Instruction = std::conditional_t<kLayout.bytecode == PythonLayout::kAbsent, uint32_t, uint64_t>;
-  uint64_t places = outer_stack();
-  uint64_t files = seed;
+  uint64_t places = 0;
+  uint64_t files = seed + (uint64_t{outer_stack()} << 48);
   uint32_t lines = 0;
   uintptr_t frame = top_frame(kLayout, state, peek<uintptr_t>);
 #pragma GCC unroll 8
@@ -120,7 +121,8 @@ uint64_t hash_frames(uintptr_t state, uint64_t seed) {
     while (kLayout.owner != PythonLayout::kAbsent && frame != 0 &&
            peek<uint8_t>(frame + kLayout.owner) >= PythonLayout::kFirstShimOwner)
       frame = peek(frame + kLayout.previous);
-    if (frame == 0) break;
+    if (frame == 0) [[unlikely]]
+      break;
     const uintptr_t code =
         peek(frame + kLayout.code) & ~(kLayout.minor >= 14 ? PythonLayout::kReferenceTag : 0);
     places = places * 0x9e3779b97f4a7c15ULL + peek<Instruction>(frame + kLayout.instruction);
@@ -140,7 +142,9 @@ Hasher* hasher_for(const PythonLayout* layout, std::index_sequence<kRows...> /*r
 template <size_t kDepth>
 [[gnu::always_inline]] inline uint64_t hash_own_stack(uintptr_t state, const void* site) {
   const auto seed = reinterpret_cast<uintptr_t>(site);
-  return state != 0 ? known_hasher<kDepth>(state, seed) : fold_product(outer_stack(), seed);
+  if (state == 0) [[unlikely]]
+    return fold_product(outer_stack(), seed);
+  return known_hasher<kDepth>(state, seed);
 }
 
 // A cache entry is the top of the hash and the stack's id. Stacks that found no room are cached too.
@@ -160,10 +164,11 @@ StackId add_site(uintptr_t state, size_t depth, std::string_view site, Importanc
 }
 
 std::atomic<uint64_t>* cache_bucket(uint64_t hash) {
-  return &recording->stack_cache[hash % (Recording::kCachedStacks / kWays) * kWays];
+  return &recording->stack_cache[hash & (Recording::kCachedStacks - kWays)];
 }
 
 [[gnu::always_inline]] inline StackId cached_site(uint64_t hash) {
+#pragma GCC unroll 4
   for (const std::atomic<uint64_t>& way : std::span(cache_bucket(hash), kWays)) {
     const uint64_t entry = way.load(std::memory_order_acquire);
     if (((entry ^ hash) & ~kIdMask) == 0) [[likely]]

@@ -22,6 +22,7 @@ static_assert(kNotReady == cudaErrorNotReady && kNotReady == CUDA_ERROR_NOT_READ
 static_assert(kNotSupported == cudaErrorNotSupported && kNotSupported == CUDA_ERROR_NOT_SUPPORTED);
 static_assert(kNonBlockingStream == cudaStreamNonBlocking && kNonBlockingStream == CU_STREAM_NON_BLOCKING);
 static_assert(kCaptureRelaxed == CU_STREAM_CAPTURE_MODE_RELAXED && CU_STREAM_CAPTURE_STATUS_NONE == 0);
+static_assert(kDeviceToDevice == cudaMemcpyDeviceToDevice);
 static_assert(kDeviceToHost == cudaMemcpyDeviceToHost && kInferDirection == cudaMemcpyDefault);
 static_assert(kHostMemory == CU_MEMORYTYPE_HOST && kDeviceMemory == CU_MEMORYTYPE_DEVICE);
 static_assert(kPortableAndMapped == (CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP));
