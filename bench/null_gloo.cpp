@@ -2,11 +2,15 @@
 //
 // Preload it after libguard. One real all_reduce hands it the group, the tensor and the options. From then on
 // it makes the same calls as Gloo does for a blocking all_reduce, and each goes through libguard's hook.
+//
+// With NULL_GLOO_UNCONNECTED set, groups do not connect and no work runs, so most of their ranks need not
+// exist.
 #include <dlfcn.h>
 
 #include <array>
 #include <chrono>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <vector>
 
@@ -17,6 +21,8 @@
   GLOO "7enqueueEN3c1013intrusive_ptrINS0_9AsyncWorkENS1_6detail34intrusive_target_default_null_typeIS3_" \
        "EEEE"
 #define FINISH GLOO "9AsyncWork14finishWorkGlooEv"
+#define CONNECT \
+  "_ZN4gloo10rendezvous7Context15connectFullMeshESt10shared_ptrINS0_5StoreEERS2_INS_9transport6DeviceEE"
 #define WAIT "_ZN4c10d4Work4waitENSt6chrono8durationIlSt5ratioILl1ELl1000EEEE"
 
 #pragma GCC visibility push(default)
@@ -27,6 +33,7 @@ uint32_t next_tag(void* group) __asm__(NEXT_TAG);
 void enqueue(void* group, void** work) __asm__(ENQUEUE);
 void finish(void* work) __asm__(FINISH);
 bool wait_for(void* work, int64_t timeout) __asm__(WAIT);
+void connect_ranks(void* context, void* store, void* device) __asm__(CONNECT);
 extern "C" double nanoseconds_per_call(int calls);
 #pragma GCC visibility pop
 
@@ -39,6 +46,7 @@ struct Captured {
 } captured;
 
 bool measuring = false;
+const bool kIsUnconnected = getenv("NULL_GLOO_UNCONNECTED") != nullptr;
 
 template <class Function>
 Function* in_torch(const char* name) {
@@ -61,10 +69,14 @@ void* all_reduce(void* result, void* group, const std::vector<void*>& tensors, c
   return result;
 }
 
+void connect_ranks(void* context, void* store, void* device) {
+  if (!kIsUnconnected) in_torch<decltype(connect_ranks)>(CONNECT)(context, store, device);
+}
+
 uint32_t next_tag(void* group) { return in_torch<decltype(next_tag)>(NEXT_TAG)(group); }
 
 void enqueue(void* group, void** work) {
-  if (!measuring) in_torch<decltype(enqueue)>(ENQUEUE)(group, work);
+  if (!measuring && !kIsUnconnected) in_torch<decltype(enqueue)>(ENQUEUE)(group, work);
 }
 
 void finish(void* work) {

@@ -1,6 +1,7 @@
 """One rank of a benchmark. run.py starts one or two of these, and reads the last line that rank 0 prints."""
 
 import ctypes
+import itertools
 import os
 import re
 import signal
@@ -25,16 +26,64 @@ def summarise(samples: list[float]) -> float:
     return statistics.quantiles(samples, n=100)[int(os.environ["PERCENTILE"]) - 1]
 
 
-def collective() -> float:
-    """Nanoseconds for an all_reduce that Gloo does no work for."""
+def null_calls(prepare: Callable[[], object], calls_before: int = 0) -> float:
     measure = ctypes.CDLL(None).nanoseconds_per_call
     measure.restype = ctypes.c_double
-    tensor = torch.ones(4, 223)
     samples = []
+    for _ in range(calls_before // 2000 + 1000):
+        prepare()
+        samples.append(at_depth(PYTHON_DEPTH - 4, lambda: float(measure(2000))))
+    return summarise(samples[-1000:])
+
+
+def collective(calls_before: str = "0") -> float:
+    """Nanoseconds for an all_reduce that Gloo does no work for."""
+    tensor = torch.ones(4, 223)
+    return null_calls(lambda: dist.all_reduce(tensor), int(calls_before))
+
+
+def collective_in_world(size: str) -> float:
+    """The same in a world whose other ranks do not exist. Of those here, all but two sleep."""
+    rank, present = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    store = dist.TCPStore("127.0.0.1", int(os.environ["MASTER_PORT"]), is_master=rank == 0, wait_for_workers=False)
+
+    def meet(name: str, ranks: int) -> None:
+        store.set(f"{name}/{rank}", "")
+        store.wait([f"{name}/{other}" for other in range(ranks)])
+
+    os.environ["WORLD_SIZE"] = size
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=int(size))
+    # With no connecting to wait for, a rank finds only the members that made the group before it.
+    groups = []
+    for turn in reversed(range(present)):
+        if turn == rank:
+            groups.append(dist.new_group())
+        meet(f"turn{turn}", present)
+    tensor, rounds = torch.ones(4, 223), itertools.count()
+    dist.all_reduce(tensor, group=groups[0], async_op=True)
+    result = null_calls(lambda: meet(f"round{next(rounds)}", 2)) if rank < 2 else 0
+    meet("end", present)
+    time.sleep(rank == 0)
+    print(result, flush=True)
+    os._exit(0)
+
+
+def idle() -> float:
+    """Percent of a core that libguard's threads use while the program sleeps."""
+
+    def used() -> int:
+        own = [task for task in Path("/proc/self/task").iterdir() if "guard" in (task / "comm").read_text()]
+        assert own
+        return sum(int((task / "schedstat").read_text().split()[0]) for task in own)
+
+    tensor = torch.ones(2, device="cuda" if dist.get_backend() == "nccl" else "cpu")
     for _ in range(3000):
         dist.all_reduce(tensor)
-        samples.append(at_depth(PYTHON_DEPTH - 3, lambda: float(measure(2000))))
-    return summarise(samples)
+    tensor.cpu()
+    time.sleep(5)
+    before, seconds = used(), 15
+    time.sleep(seconds)
+    return (used() - before) / (seconds * 1e9) * 100
 
 
 def index() -> float:

@@ -1,7 +1,6 @@
 """Measures what libguard adds, by running the same work with and without it. Run it through scripts/bench."""
 
 import os
-import socket
 import statistics
 import subprocess
 import sys
@@ -10,31 +9,20 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-BUILD = Path(os.environ.get("LIBGUARD_BUILD", HERE.parent / "build"))
-LIBRARY = str(BUILD / "libguard.so")
+from jobs import BUILD, HERE, LIBRARY, STANDINS, has_standins, rank_environments
+
 NULL_GLOO = str(BUILD / "libnull_gloo.so")
 NULL_CUDA = str(BUILD / "libnull_cuda.so")
-STANDINS = {
-    "PYTHONPATH": str(HERE.parent / "tests" / "standin" / "site"),
-    "STANDIN_LIB": os.environ.get("STANDIN_LIB", str(HERE.parent / "build-standin" / "lib")),
-    "CUDA_VISIBLE_DEVICES": "0,1",
-}
 
 
 def run_ranks(directory: str, preload: list[str], *arguments: str, **variables: str) -> float:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    environment = (
-        os.environ | {"BACKEND": "gloo"} | variables | {"LD_PRELOAD": ":".join(preload), "GUARD_DIR": directory}
-    )
-    environment |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
+    variables = {"BACKEND": "gloo", "LD_PRELOAD": ":".join(preload)} | variables
+    count = int(variables.get("WORLD_SIZE", 2 if variables["BACKEND"] else 1))
     command = [sys.executable, str(HERE / "rank.py"), *arguments]
     errors = subprocess.DEVNULL if arguments[0] == "hang" else None
     ranks = [
-        subprocess.Popen(command, env=environment | {"RANK": rank}, stdout=subprocess.PIPE, stderr=errors)
-        for rank in ("01" if environment["BACKEND"] else "0")
+        subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=errors)
+        for environment in rank_environments(count, directory, variables)
     ]
     try:
         return [float(rank.communicate(timeout=600)[0].split()[-1]) for rank in ranks][0]
@@ -61,6 +49,16 @@ def added_over_nccl(name: str, **variables: str) -> float:
     return added([], name, runs=1, BACKEND="nccl", **variables, **STANDINS)
 
 
+def added_in_world(size: int, here: int) -> float:
+    variables = {"BACKEND": "", "WORLD_SIZE": str(here), "NULL_GLOO_UNCONNECTED": "1", "PERCENTILE": "5"}
+    return added([NULL_GLOO], "collective_in_world", str(size), runs=1, **variables)
+
+
+def idle_percent(**variables: str) -> float:
+    with tempfile.TemporaryDirectory() as directory:
+        return run_ranks(directory, [LIBRARY], "idle", **variables)
+
+
 def start_up_ms() -> float:
     def start(environment: dict[str, str]) -> float:
         begin = time.perf_counter()
@@ -79,16 +77,30 @@ def seconds_to_report(check: str) -> float:
 def show(name: str, value: float, unit: str, budget: float | None = None) -> bool:
     within = budget is None or value <= budget
     verdict = "" if budget is None else f"{'within' if within else 'OVER'} {budget:g} {unit}"
-    print(f"{name:<46}{value:8.{0 if unit == 'ns' else 2}f} {unit:<5}{verdict}", flush=True)
+    decimals = {"ns": 1, "%": 3}.get(unit, 2)
+    print(f"{name:<46}{value:8.{decimals}f} {unit:<5}{verdict}", flush=True)
     return within
 
 
 # Each name has rows of a title, a measurement, a unit and a budget.
 BENCHMARKS: dict[str, list[tuple[str, Callable[[], float], str, float | None]]] = {
     "collective": [
-        ("all_reduce, 5th percentile", lambda: added([NULL_GLOO], "collective", PERCENTILE="5"), "ns", 500),
+        ("all_reduce, 5th percentile", lambda: added([NULL_GLOO], "collective", runs=2, PERCENTILE="5"), "ns", 250),
         ("all_reduce, median", lambda: added([NULL_GLOO], "collective", PERCENTILE="50"), "ns", None),
     ],
+    "growth": [
+        (
+            "all_reduce after 10 million",
+            lambda: added([NULL_GLOO], "collective", "10000000", PERCENTILE="5"),
+            "ns",
+            250,
+        ),
+        ("all_reduce in a world of 2", lambda: added_in_world(2, here=2), "ns", 250),
+        ("in a world of 16,384, with 2 here", lambda: added_in_world(16384, here=2), "ns", 250),
+        ("in a world of 16,384, with 8 here", lambda: added_in_world(16384, here=8), "ns", 250),
+    ],
+    "idle": [("an idle monitor", idle_percent, "%", 0.1)],
+    "cuda-idle": [("an idle monitor with NCCL", lambda: idle_percent(BACKEND="nccl", **STANDINS), "%", 0.1)],
     "index": [("index_select, 5th percentile", lambda: added([], "index", PERCENTILE="5"), "ns", None)],
     "start": [("starting /bin/true", start_up_ms, "ms", 2)],
     "memory": [
@@ -100,7 +112,7 @@ BENCHMARKS: dict[str, list[tuple[str, Callable[[], float], str, float | None]]] 
         ("time to report a lost rank", lambda: seconds_to_report("rank-lost"), "s", 5),
     ],
     "launch": [
-        ("launch without CUPTI, 5th percentile", lambda: added_over_null_cuda("launch", "0"), "ns", 50),
+        ("launch without CUPTI, 5th percentile", lambda: added_over_null_cuda("launch", "0"), "ns", 30),
         ("the same with cudaGetLastError", lambda: added_over_null_cuda("launch", "1"), "ns", None),
     ],
     "cuda-index": [("CUDA index_select, 5th percentile", lambda: added_over_null_cuda("cuda_index"), "ns", 2000)],
@@ -116,14 +128,14 @@ BENCHMARKS: dict[str, list[tuple[str, Callable[[], float], str, float | None]]] 
         ("resident memory after 12,000 NCCL steps", lambda: added_over_nccl("cuda_memory", STEPS="12000"), "MiB", 8)
     ],
 }
-OVER_STANDINS = ("launch", "cuda-index", "nccl", "cuda-memory")
+OVER_STANDINS = ("launch", "cuda-index", "nccl", "cuda-memory", "cuda-idle")
 
 
 def main(names: list[str]) -> int:
     if unknown := [name for name in names if name not in BENCHMARKS]:
         print(f"There is no benchmark {unknown[0]}. Choose from: {' '.join(BENCHMARKS)}", file=sys.stderr)
         return 2
-    if not os.path.isdir(STANDINS["STANDIN_LIB"]):
+    if not has_standins():
         if set(names) & set(OVER_STANDINS):
             print(f"These need the stand-ins, and PyTorch for CUDA 13: {' '.join(OVER_STANDINS)}", file=sys.stderr)
             return 2

@@ -1,0 +1,167 @@
+"""Runs the same work with no tool, with libguard and with PyTorch's own tools. Run it through scripts/bench.
+
+Every tool's job stays alive and they take short turns, so that a slow spell of the machine hits all alike.
+"""
+
+import contextlib
+import os
+import random
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from jobs import HERE, LIBRARY, STANDINS, has_standins, rank_environments
+
+# PyTorch has the Flight Recorder on by default.
+NO_RECORDER = {"TORCH_FR_BUFFER_SIZE": "0", "TORCH_NCCL_TRACE_BUFFER_SIZE": "0"}
+BASELINE = "No tool"
+TOOLS = {
+    BASELINE: NO_RECORDER,
+    "No tool, again": NO_RECORDER,
+    "libguard `on`": NO_RECORDER | {"LD_PRELOAD": LIBRARY},
+    "libguard `on`, no CUPTI": NO_RECORDER | {"LD_PRELOAD": LIBRARY, "GUARD_CUPTI": "off"},
+    "libguard `strict`": NO_RECORDER | {"LD_PRELOAD": LIBRARY, "GUARD_MODE": "strict"},
+    "Flight Recorder": {"TORCH_FR_BUFFER_SIZE": "2000"},
+    "`DETAIL`": NO_RECORDER | {"TORCH_DISTRIBUTED_DEBUG": "DETAIL"},
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    title: str
+    warm_up: int  # steps; enough to fill the Flight Recorder's ring, or to end libguard's look at the first steps
+    timed: int
+    counted: int
+
+
+WORKLOADS = [
+    Workload("all_reduce", "Gloo `all_reduce`", warm_up=2100, timed=50, counted=200),
+    Workload("transformer", "DDP transformer step", warm_up=15, timed=3, counted=2),
+    Workload("launches", "Launch-bound step", warm_up=120, timed=5, counted=5),
+]
+STARTS, TURNS, COUNTS = 3, 25, 5
+
+Samples = dict[str, dict[str, list[float]]]  # by tool and workload
+
+
+class Job:
+    def __init__(self, ranks: list[subprocess.Popen[str]], directory: Path) -> None:
+        self.ranks, self.directory = ranks, directory
+
+    def run(self, workload: Workload, steps: int) -> float:
+        for rank in self.ranks:
+            print(workload.name, steps, file=rank.stdin, flush=True)
+        answers = [rank.stdout.readline() for rank in self.ranks if rank.stdout]
+        if not all(answers):
+            raise SystemExit(f"A rank died in {workload.name}:\n{(self.directory / 'errors').read_text()[-3000:]}")
+        return float(answers[0])
+
+    def tell_callgrind(self, *command: str) -> None:
+        subprocess.run(["vgdb", f"--pid={self.ranks[0].pid}", *command], check=True, capture_output=True)
+
+    def count(self, workload: Workload) -> float:
+        """Instructions a step, on rank 0's calling thread. The other threads poll, so theirs depend on the time."""
+        self.tell_callgrind("zero")
+        self.run(workload, workload.counted)
+        self.tell_callgrind("dump")
+        dump = max(self.directory.glob("counts.*-01"), key=lambda path: int(path.suffix[1:-3]))
+        return int(re.findall(r"^totals: (\d+)", dump.read_text(), re.M)[0]) / workload.counted
+
+
+@contextlib.contextmanager
+def started(tool: str, counting: bool = False) -> Iterator[Job]:
+    with tempfile.TemporaryDirectory() as directory, open(f"{directory}/errors", "w") as errors:
+        callgrind = ["valgrind", "--tool=callgrind", "--instr-atstart=no", "--separate-threads=yes", "--fair-sched=yes"]
+        first = [*callgrind, f"--callgrind-out-file={directory}/counts"] if counting else []
+        variables = TOOLS[tool] | (STANDINS if has_standins() else {}) | {"PYTHONHASHSEED": "0", "GUARD_STALL": "3600"}
+        ranks = [
+            subprocess.Popen(
+                [*wrapper, sys.executable, str(HERE / "workloads.py")],
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                text=True,
+            )
+            for wrapper, environment in zip((first, []), rank_environments(2, directory, variables), strict=True)
+        ]
+        try:
+            yield Job(ranks, Path(directory))
+            # A guard that had switched itself off would look cheap.
+            if complaint := re.search(r"libguard: .*", Path(errors.name).read_text()):
+                raise SystemExit(f"{tool} was not silent: {complaint[0]}")
+        finally:
+            for rank in ranks:
+                rank.kill()
+                rank.communicate()
+
+
+def measure_times(workloads: list[Workload]) -> Samples:
+    samples: Samples = {tool: {workload.name: [] for workload in workloads} for tool in TOOLS}
+    # One process can be slower than the next for all its life.
+    for _ in range(STARTS):
+        with contextlib.ExitStack() as stack:
+            jobs = [(tool, stack.enter_context(started(tool))) for tool in TOOLS]
+            for workload in workloads:
+                for _tool, job in jobs:
+                    job.run(workload, workload.warm_up)
+                for _turn in range(TURNS):
+                    for tool, job in random.sample(jobs, len(jobs)):
+                        samples[tool][workload.name].append(job.run(workload, workload.timed) / 1000)
+    return samples
+
+
+def count_instructions(workloads: list[Workload]) -> Samples:
+    def count(tool: str) -> dict[str, list[float]]:
+        counts = {}
+        with started(tool, counting=True) as job:
+            for workload in workloads:
+                job.run(workload, workload.warm_up)
+                job.tell_callgrind("instrumentation", "on")
+                counts[workload.name] = [job.count(workload) for _ in range(COUNTS)]
+                job.tell_callgrind("instrumentation", "off")
+        return counts
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return dict(zip(TOOLS, pool.map(count, TOOLS), strict=True))
+
+
+def cell(values: list[float], baseline: list[float]) -> str:
+    """The median and the quartiles: of the baseline itself, or of each turn's difference from it."""
+    if values is baseline:
+        low, middle, high = statistics.quantiles(values, method="inclusive")
+        return f"{middle:,.0f} ({low:,.0f} to {high:,.0f})"
+    differences = [value - base for value, base in zip(values, baseline, strict=True)]
+    low, middle, high = statistics.quantiles(differences, method="inclusive")
+    return f"{middle:+,.0f} ({low:+,.0f} to {high:+,.0f}), {middle / statistics.median(baseline):+.2%}"
+
+
+def print_table(unit: str, workloads: list[Workload], samples: Samples) -> None:
+    print(f"\n| {unit} | {' | '.join(workload.title for workload in workloads)} |\n|---|{'---|' * len(workloads)}")
+    for tool, own in samples.items():
+        cells = [cell(own[workload.name], samples[BASELINE][workload.name]) for workload in workloads]
+        print(f"| {tool} | {' | '.join(cells)} |", flush=True)
+
+
+MEASURES = {"times": ("Microseconds", measure_times), "instructions": ("Instructions", count_instructions)}
+
+
+def main(names: list[str]) -> int:
+    if unknown := [name for name in names if name not in MEASURES]:
+        print(f"There is no measure {unknown[0]}. Choose from: {' '.join(MEASURES)}", file=sys.stderr)
+        return 2
+    workloads = [workload for workload in WORKLOADS if workload.name != "launches" or has_standins()]
+    for unit, measure in (MEASURES[name] for name in names or MEASURES):
+        print_table(unit, workloads, measure(workloads))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,83 @@
+"""One rank of side_by_side.py. For each line "WORKLOAD STEPS" that it reads, it prints a step's median nanoseconds."""
+
+import functools
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+import torch.distributed as dist
+from rank import PYTHON_DEPTH, at_depth
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+Step = Callable[[], object]
+
+
+def all_reduce() -> Step:
+    return functools.partial(dist.all_reduce, torch.zeros(16))
+
+
+def training_step(model: nn.Module, optimizer: torch.optim.Optimizer, loss: Callable[[], torch.Tensor]) -> Step:
+    def step() -> None:
+        loss().backward()
+        optimizer.step()
+        model.zero_grad()
+
+    return step
+
+
+def transformer() -> Step:
+    """Far smaller than a real model, so that libguard's share is as large as it gets."""
+    words, width = 100, 32
+    layer = nn.TransformerEncoderLayer(width, nhead=4, dim_feedforward=2 * width, dropout=0, batch_first=True)
+    layers = nn.Sequential(nn.Embedding(words, width), nn.TransformerEncoder(layer, 2), nn.Linear(width, words))
+    model = DistributedDataParallel(layers)
+    ids = torch.randint(words, (2, 16), generator=torch.Generator().manual_seed(dist.get_rank()))
+    return training_step(
+        model,
+        torch.optim.AdamW(model.parameters()),
+        lambda: nn.functional.cross_entropy(model(ids).flatten(0, 1), ids.flatten()),
+    )
+
+
+def launches() -> Step:
+    """Hundreds of kernels that have nothing to do."""
+    torch.cuda.set_device(dist.get_rank())
+    # On the calling thread, whose instructions are the ones that are counted.
+    torch.autograd.set_multithreading_enabled(False)
+    layers = nn.Sequential(*(part for _ in range(16) for part in (nn.Linear(4, 4), nn.ReLU()))).cuda()
+    model = DistributedDataParallel(layers, process_group=dist.new_group(backend="nccl"))
+    rows = torch.full((2, 4), float(dist.get_rank())).cuda()
+    return training_step(model, torch.optim.SGD(model.parameters(), lr=0.01), lambda: model(rows).sum())
+
+
+@functools.cache
+def prepared(workload: str) -> Step:
+    return {"all_reduce": all_reduce, "transformer": transformer, "launches": launches}[workload]()
+
+
+def median_time(step: Step, steps: int) -> float:
+    times = []
+    for _ in range(steps):
+        start = time.perf_counter_ns()
+        step()
+        times.append(time.perf_counter_ns() - start)
+    return statistics.median(times)
+
+
+def main() -> None:
+    if os.environ.get("TORCH_DISTRIBUTED_DEBUG") == "DETAIL":
+        # From PyTorch 2.8 this takes DETAIL's wrapper for a Gloo group, and crashes. It only logs, and only once.
+        dist.Logger.set_construction_data_and_log = lambda *_: None
+    dist.init_process_group("gloo")
+    for line in sys.stdin:
+        workload, steps = line.split()
+        print(at_depth(PYTHON_DEPTH - 6, functools.partial(median_time, prepared(workload), int(steps))), flush=True)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
