@@ -271,7 +271,7 @@ std::optional<Finding> check_world(Claims claims, Nanos now) {
 
 }  // namespace
 
-std::vector<Finding> check_bookings(const Roster& roster, const std::vector<Wait>& waits) {
+std::vector<Finding> check_bookings(const Roster& roster, const std::vector<Wait>& waits, Sieve& sieve) {
   std::optional<Finding> first;
   const auto order = [](const Finding& finding) {
     return std::pair(finding.severity != Severity::kError, finding.time);
@@ -280,7 +280,8 @@ std::vector<Finding> check_bookings(const Roster& roster, const std::vector<Wait
     std::optional<Finding> finding = claims.front().booking->is_default != 0
                                          ? check_world(std::move(claims), roster.job().now)
                                          : check_members(roster, std::move(claims));
-    if (finding && (!first || order(*finding) < order(*first))) first = std::move(finding);
+    if (!finding || sieve.catches(*finding)) continue;
+    if (!first || order(*finding) < order(*first)) first = std::move(finding);
   }
   if (!first) return {};
   return {std::move(*first)};

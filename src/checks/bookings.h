@@ -1,10 +1,11 @@
 // Ranks that disagree on who is in a group.
 #pragma once
 
+#include "checks/suppressions.h"
 #include "checks/waits.h"
 
 namespace guard {
 
-std::vector<Finding> check_bookings(const Roster& roster, const std::vector<Wait>& waits);
+std::vector<Finding> check_bookings(const Roster& roster, const std::vector<Wait>& waits, Sieve& sieve);
 
 }  // namespace guard

@@ -106,9 +106,9 @@ std::vector<Finding> check_running(const Roster& roster, const std::vector<Wait>
 }
 
 std::vector<Finding> check_set_up(const Roster& roster, const std::vector<Wait>& waits, Sieve& sieve) {
-  std::vector<Finding> findings;
-  for (const auto check :
-       {check_batch_size, check_bookings, check_models, check_allocation, check_duplicate_data})
+  std::vector<Finding> findings = check_batch_size(roster, waits);
+  std::ranges::move(check_bookings(roster, waits, sieve), std::back_inserter(findings));
+  for (const auto check : {check_models, check_allocation, check_duplicate_data})
     std::ranges::move(check(roster, waits), std::back_inserter(findings));
   sieve.sift(findings);
   return findings;

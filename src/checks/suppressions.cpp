@@ -12,7 +12,7 @@ namespace guard {
 namespace {
 
 std::string_view without_blanks(std::string_view text) {
-  constexpr std::string_view kBlanks = " \t\r";
+  constexpr std::string_view kBlanks = " \t";
   text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
   return text.substr(0, text.find_last_not_of(kBlanks) + 1);
 }
@@ -22,6 +22,13 @@ std::string_view take_until(std::string_view& text, std::string_view separators)
   const std::string_view piece = text.substr(0, text.find_first_of(separators));
   text.remove_prefix(std::min(piece.size() + 1, text.size()));
   return piece;
+}
+
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+  text.remove_prefix(line.size());
+  text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(text.size(), 1));
+  return line;
 }
 
 // A summary may hold "#" too, as in "all_reduce #3", so a comment after a pattern needs a blank on each side.
@@ -149,7 +156,7 @@ ParsedSuppressions parse_suppressions(std::string_view text, const std::string& 
   ParsedSuppressions parsed;
   size_t bad_lines = 0;
   for (size_t number = 1; !text.empty(); ++number) {
-    const std::string_view line = without_comment(without_blanks(take_until(text, "\n")));
+    const std::string_view line = without_comment(without_blanks(take_line(text)));
     const std::string problem = line.empty() ? "" : add_suppression(parsed.suppressions, line);
     if (!problem.empty() && bad_lines++ == 0)
       parsed.problem = fmt::format("{}:{}: {}", file, number, problem);

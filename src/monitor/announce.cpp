@@ -79,7 +79,7 @@ std::optional<Finding> settle_and_announce(const std::function<std::optional<Fin
   if (!finding) return std::nullopt;
   announce(*finding);
   enforce(*finding);
-  return finding;
+  return finding->suppressed_by.empty() ? finding : std::nullopt;
 }
 
 // A rank that has closed its connections records how it ended a moment later.

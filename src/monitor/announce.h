@@ -18,7 +18,7 @@ bool announce(Finding& finding);
 void enforce(const Finding& finding);
 
 // For a hook that has met a fault. Looks again while ranks that have yet to arrive may change the blame, for
-// as long as `patience` says, then announces and enforces what was found.
+// as long as `patience` says, then announces and enforces what was found. Nothing if it is suppressed.
 std::optional<Finding> settle_and_announce(const std::function<std::optional<Finding>()>& find,
                                            Nanos (*patience)(const Finding&));
 

@@ -102,9 +102,8 @@ bool is_contradicted(const Booking& own) {
 std::optional<Finding> find_contradiction() {
   const Job job = observe_job();
   const Roster roster(job);
-  std::vector<Finding> findings = check_bookings(roster, find_waits(roster));
   Sieve sieve(state().suppressions);
-  sieve.sift(findings);
+  std::vector<Finding> findings = check_bookings(roster, find_waits(roster), sieve);
   keep_caught(sieve);
   return findings.empty() ? std::nullopt : std::optional(std::move(findings.front()));
 }

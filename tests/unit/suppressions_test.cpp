@@ -38,6 +38,7 @@ TEST(SuppressionLines, AreReadAsPeopleWriteThem) {
   EXPECT_EQ(suppressions_in("\xEF\xBB\xBF# why\r\n\r\n  stall : save \t\r\nstall:save # again\n\t#x\n"
                             "deadlock:* in recv #3 *\nbad-index:a.py:9"),
             (Suppressions{{"stall", "save"}, {"deadlock", "* in recv #3 *"}, {"bad-index", "a.py:9"}}));
+  EXPECT_EQ(suppressions_in("# why\rstall:a\rstall:b").size(), 2);
   EXPECT_THAT(suppressions_in(""), IsEmpty());
 }
 
@@ -50,7 +51,7 @@ TEST(SuppressionLines, TheFirstBadOneIsNamedAndTheGoodOnesApply) {
             "f:2: `*` is not a check; the checks are collective-mismatch, deadlock, rank-lost, stall,"},
            {"\xFF\xFEs\0t\0"s, "f:2: this is not plain text"},
            {"a\nb\nc", "(and 2 more bad lines)"}}) {
-    const ParsedSuppressions parsed = parse_suppressions("stall:a\n" + line + "\nstall:b", "f");
+    const ParsedSuppressions parsed = parse_suppressions("stall:a\r\n" + line + "\nstall:b", "f");
     EXPECT_THAT(parsed.problem, HasSubstr(problem));
     EXPECT_EQ(parsed.suppressions.size(), 2);
   }
