@@ -29,7 +29,8 @@ def gathers_another_shape(rank, faulty):
 
 
 def save_checkpoint():
-    while not list(Path(os.environ["GUARD_DIR"]).glob("*/stall-*")):
+    """It lasts until a finding has been suppressed, however slow the machine is."""
+    while not list(Path(os.environ["GUARD_DIR"]).glob("*/*.suppressed")):
         time.sleep(0.05)
 
 

@@ -7,6 +7,7 @@
 #include "journal/shared.h"
 #include "journal/writer.h"
 #include "made_job.h"
+#include "report/text.h"
 
 namespace guard::testing {
 namespace {
@@ -100,6 +101,23 @@ TEST(Bookings, ATaskNumberTakenForTheRankIsNamed) {
   job.pass(3 * kSecond);
   ASSERT_EQ(verdict_of(job), "launch-mismatch error stops");
   EXPECT_THAT(job.findings()[0].help[0], ::testing::HasSubstr("the number of their task"));
+}
+
+TEST(Bookings, OneThatIsSuppressedHidesNoOther) {
+  MadeJob job = joining({0, 0, 1, 1}, 2);
+  for (const int process : {2, 3}) {
+    Booking& booking = job.journal(process).bookings.bookings[0];
+    booking.place = 9;
+    booking.stack = job.stack(process, at_line(5));
+  }
+  job.pass(3 * kSecond);
+  for (const auto& [known, other] : {std::pair("*:9", ":5 in"), std::pair("*:5", ":9 in")}) {
+    Sieve sieve(Suppressions{{"launch-mismatch", known}});
+    const std::vector<Finding> findings = run_checks(job.snapshot(), sieve);
+    ASSERT_EQ(findings.size(), 1);
+    EXPECT_EQ(findings[0].check, "launch-mismatch");
+    EXPECT_THAT(render(findings[0], false), ::testing::HasSubstr(other));
+  }
 }
 
 TEST(Bookings, AProcessThatIsEarlyForTheNextWorldDoesNotStopThisOne) {
