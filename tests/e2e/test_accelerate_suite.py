@@ -49,7 +49,9 @@ def run_on_two_ranks(job, name, skipped, guarded):
 def output_of(job, pattern="rank-*"):
     """Without what differs from run to run: the time and the pid of a log line."""
     texts = {path.name: path.read_text() for path in job.directory.glob(pattern)}
-    return {name: re.sub(r"[IWE]\d{4} [\d:.]+( \d+)?", "", text) for name, text in texts.items()}
+    return {
+        name: re.sub(r"[IWE]\d{4} [\d:.]+( \d+)?|\d{4}-\d\d-\d\d [\d:,]+", "", text) for name, text in texts.items()
+    }
 
 
 def test_every_script_is_run_or_has_a_reason():
