@@ -13,15 +13,22 @@
 namespace guard {
 namespace {
 
+// Several times faster than rfind, which calls memcmp at every position. A large job has millions of frames.
+size_t find_last_marker(std::string_view file, std::string_view marker) {
+  size_t last = std::string_view::npos;
+  for (size_t at = file.find(marker); at != std::string_view::npos; at = file.find(marker, at + 1)) last = at;
+  return last;
+}
+
 // The path as an import would name it, or nothing if the file is not installed.
 std::optional<std::string_view> installed_path(std::string_view file) {
   for (const std::string_view marker : {"/site-packages/", "/dist-packages/"}) {
-    if (const size_t at = file.rfind(marker); at != std::string_view::npos) {
+    if (const size_t at = find_last_marker(file, marker); at != std::string_view::npos) {
       return file.substr(at + marker.size());
     }
   }
   for (const std::string_view marker : {"/lib/python3.", "/lib64/python3."}) {
-    if (const size_t at = file.rfind(marker); at != std::string_view::npos) {
+    if (const size_t at = find_last_marker(file, marker); at != std::string_view::npos) {
       return file.substr(file.find('/', at + marker.size()) + 1);
     }
   }

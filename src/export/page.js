@@ -140,8 +140,8 @@ const NOT_OBSERVED = -2;
 const NO_CELL = -3;
 const OPEN_STATES = { pending: "not seen to end", failed: "failed", refused: "stopped by libguard" };
 const MARKS = {
-  open: "did not finish, or was not seen to",
-  odd: "differs, or gets no answer",
+  open: "not seen to finish",
+  odd: "differs, or is stuck",
   absent: "not entered",
   unseen: "not observed",
   moved: "called from another line",
@@ -290,8 +290,13 @@ function waitBox(node) {
 
   return holding(node.ranks, make(`div.box.${node.culprit ? "culprit" : ""}`,
     make("div.heading", title, make("span.quiet", crowdSize(node.ranks))),
-    make("p", node.call ? `${state} ${state.endsWith("waiting") ? "for" : "after"} ${node.time} in` : state),
-    node.call && make("p.quiet", node.call),
+    make("p", !node.call ? state : [
+      node.state === "is waiting" ? (node.ranks.count === 1 ? "has waited" : "have waited")
+        : node.state === "was waiting" ? "waited" : `${state} after waiting`,
+      node.time,
+      node.awaited && `for ${node.awaited}`,
+    ].filter(Boolean).join(" ")),
+    node.call && make("p.quiet", `in ${node.call}`),
     node.met && make("p", "No rank is missing from this call."),
     node.place && make("code", node.place)));
 }
@@ -331,7 +336,7 @@ function waitGraph() {
   const isDeadlock = standing?.check === "deadlock";
   painters.push(() => {
     const room = (graph.parentElement.clientWidth + 44) / (largest(layers) + 1) - 72;
-    for (const box of boxes) box.style.width = `${Math.max(190, Math.min(room, 400))}px`;
+    for (const box of boxes) box.style.width = `${Math.max(190, Math.min(room, 480))}px`;
     arrows.replaceChildren(...edges.map(([from, to]) => {
       const path = document.createElementNS(namespace, "path");
       path.setAttribute("d", arrowPath(boxes[from], boxes[to], graph.offsetHeight));

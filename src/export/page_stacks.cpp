@@ -19,7 +19,7 @@ LastStack last_stack(const Scene& scene, const Process& process) {
   const Ending& ending = process.ending;
   const Wait* wait = scene.wait_of(process);
   const Call* call = process.calls.empty() ? nullptr : &process.calls.back();
-  if (wait != nullptr) return {"in the wait", wait->stack()};
+  if (wait != nullptr) return {"", wait->stack()};
   if (ending.exception_time != 0 && ending.exception_stack != 0)
     return {"where it was raised", process.stack(ending.exception_stack)};
 

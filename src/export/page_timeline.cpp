@@ -32,6 +32,7 @@ struct Chart {
   uint64_t issued = 0;
   std::optional<uint64_t> divergence;
   bool is_mismatch = false;
+  bool is_held = false;  // every member has entered the call, but on NCCL it may be queued behind another
   std::vector<int> odd;  // the ranks that part from the others there
   std::vector<ChartRow> rows;
   size_t groups = 1;
@@ -107,6 +108,19 @@ std::vector<int> ranks_at_odds(const Mismatch& mismatch) {
   return odd;
 }
 
+void find_held_call(const Scene& scene, const Team& team, Chart& chart) {
+  for (const Member& member : team.members) {
+    const Wait* wait = scene.wait_of(*member.process);
+    if (wait == nullptr || wait->call == nullptr || wait->view != team.view ||
+        !is_numbered_by_group(*wait->call) || wait->need.processes.empty() ||
+        wait->call->number >= chart.divergence.value_or(chart.issued))
+      continue;
+    chart.divergence = wait->call->number;
+    chart.odd = ranks_of({wait->need.processes.begin(), wait->need.processes.end()});
+    chart.is_held = true;
+  }
+}
+
 // In a job with no trouble, a rank that is behind is only on its way.
 void find_divergence(const Scene& scene, const Team& team, Chart& chart) {
   const Mismatch* mismatch = scene.mismatch_on(team.view);
@@ -122,6 +136,7 @@ void find_divergence(const Scene& scene, const Team& team, Chart& chart) {
     chart.divergence = std::min(group->issued, chart.divergence.value_or(chart.issued));
     if (group->issued == *chart.divergence) chart.odd.push_back(process->rank());
   }
+  if (!chart.divergence && scene.has_trouble) find_held_call(scene, team, chart);
   std::ranges::sort(chart.odd);
 }
 
@@ -138,7 +153,7 @@ ChartRow member_row(const Scene& scene, const Team& team, const Member& member, 
     if (call->group != member.group->key || !is_numbered_by_group(*call) || call->number >= chart.end)
       continue;
     if (call->number < chart.first) break;
-    const bool is_odd = chart.is_mismatch && call->number == chart.divergence &&
+    const bool is_odd = (chart.is_mismatch || chart.is_held) && call->number == chart.divergence &&
                         std::ranges::binary_search(chart.odd, process.rank());
     row.cells[call->number - chart.first] =
         kinds.add(*call, names_ranks ? team.view : nullptr, places.of(*call), is_odd);
@@ -260,6 +275,7 @@ std::string divergence_text(const Chart& chart) {
     return chart.is_mismatch ? "the marked calls disagree"
                              : ranks_do(chart.odd, "gets", "get") + " no answer to the marked call";
   }
+  if (chart.is_held) return ranks_do(chart.odd, "has", "have") + " entered it, but not carried it out";
   return chart.is_mismatch ? ranks_do(chart.odd, "differs", "differ")
                            : ranks_do(chart.odd, "has", "have") + " not entered it";
 }

@@ -79,14 +79,20 @@ Value box_value(const Scene& scene, const WaitBox& box) {
                          {"state", scene.doing_of(first)}};
   if (box.wait == nullptr) return value;
   Nanos longest = 0;
+  std::set<const void*> lists_seen;
+  std::vector<int> awaited;
   for (const Process* process : box.processes) {
     const Wait& wait = *scene.wait_of(*process);
+    if (lists_seen.insert(wait.need.processes.data()).second) {
+      for (const Process* other : wait.need.processes) awaited.push_back(other->rank());
+    }
     const bool has_failed_there = wait.call != nullptr && wait.call->state == CallState::kFailed;
     longest =
         std::max(longest, (has_failed_there ? wait.call->ended : scene.known_until(*process)) - wait.since());
   }
   value.emplace_back("call", box_call_text(scene, box));
   value.emplace_back("place", place_text(first, box.wait->stack()));
+  value.emplace_back("awaited", awaited.empty() ? "" : ranks_text(awaited));
   value.emplace_back("time", duration_text(longest));
   value.emplace_back("met", box.wait->call != nullptr && box.wait->need.is_met());
   return value;

@@ -31,6 +31,17 @@ Scene::Scene(const RunReport& of) : report(of), roster(of.job), known(known_rank
   }
   sort_unique(culprits);
 
+  gather_waits();
+  excuse_fellow_waiters();
+  if (!report.has_error()) return;
+  Sieve sieve(suppressions_of(report));
+  for (Mismatch& mismatch : find_mismatches(roster, sieve)) {
+    const GroupView* view = mismatch.view;
+    mismatches_.emplace(view, std::move(mismatch));
+  }
+}
+
+void Scene::gather_waits() {
   const std::vector<Wait> waits = find_waits(roster);
   for (const auto& [process, wait] : longest_waits(waits)) {
     if (!has_left_its_calls(*process)) waits_.emplace(process, *wait);
@@ -38,14 +49,37 @@ Scene::Scene(const RunReport& of) : report(of), roster(of.job), known(known_rank
   if (!has_trouble) return;
   Needs needs(roster);
   for (const Process* process : known.observed) {
-    if (const Call* failed = fatal_call(*process); failed != nullptr && !waits_.contains(process))
-      waits_.emplace(process, wait_in(needs, *process, *failed));
+    const Call* failed = fatal_call(*process);
+    const Wait* wait = wait_of(*process);
+    if (failed != nullptr && (wait == nullptr || wait->call == failed))
+      waits_.insert_or_assign(process, wait_in(needs, *process, *failed));
   }
-  if (!report.has_error()) return;
-  Sieve sieve(suppressions_of(report));
-  for (Mismatch& mismatch : find_mismatches(roster, sieve)) {
-    const GroupView* view = mismatch.view;
-    mismatches_.emplace(view, std::move(mismatch));
+}
+
+// To the checks, a rank that ended inside a call still owes its part. Once the job is over that is every rank
+// that waited, though none of them was waiting for the others.
+void Scene::excuse_fellow_waiters() {
+  // The old list is held so that its address stays its own.
+  std::unordered_map<const void*, std::pair<ProcessList, ProcessList>> old_and_new;
+  for (auto& entry : waits_) {
+    Wait& wait = entry.second;
+    if (wait.call == nullptr || wait.view == nullptr) continue;
+    const auto is_awaited = [&](const Process* other) {
+      const Group* seat = other->group(wait.call->group);
+      if (ended_at(*other) == 0 || seat == nullptr) return true;
+      const Call* its_call =
+          roster.counterpart(*wait.view, wait.process->group(wait.call->group)->rank, *wait.call, seat->rank);
+      const Wait* its_wait = wait_of(*other);
+      if (its_call == nullptr || (its_wait != nullptr && its_wait->call != its_call)) return true;
+      return is_culprit(other->rank()) && (its_wait == nullptr || has_vanished(*other));
+    };
+    const auto [lists, is_new] = old_and_new.try_emplace(wait.need.processes.data());
+    if (is_new) {
+      std::vector<const Process*> awaited;
+      std::ranges::copy_if(wait.need.processes, std::back_inserter(awaited), is_awaited);
+      lists->second = {wait.need.processes, std::move(awaited)};
+    }
+    wait.need.processes = lists->second.second;
   }
 }
 

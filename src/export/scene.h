@@ -32,6 +32,9 @@ struct Scene {
   bool has_trouble = false;           // an error, or a stall that has not cleared
 
  private:
+  void gather_waits();
+  void excuse_fellow_waiters();
+
   std::unordered_map<const Process*, Wait> waits_;
   std::unordered_map<const GroupView*, Mismatch> mismatches_;
 };

@@ -136,13 +136,13 @@ def test_mismatch(job, export, browser, torchfrtrace):
 
 
 @needs_torchfrtrace
-def test_missing_call_and_lateness(job, export, browser, torchfrtrace):
+def test_missing_call(job, export, browser, torchfrtrace):
     job.forked(PROGRAM, 3, "rank_1_is_killed").wait()
     folder = export(job.runs, 1)
     assert job.finding["culprits"] == [1]
     page = browser.open(folder / "page.html")
     assert marked_cells(page) == [["rank 1, #5", "not entered"]]
-    assert {arrow.split(" > ")[1] for arrow in arrows(page)} == {"rank 1"}
+    assert arrows(page) == ["ranks 0,2 > rank 1"]
     assert page.texts(".box.culprit") == ["rank 1 was killed without warning (SIGKILL)"]
     assert all(re.fullmatch(r"[\d.]+ m?s", text) for text in page.texts("tbody td:nth-child(7)"))
 
@@ -159,6 +159,24 @@ def test_deadlock(job, export, browser):
     assert [cell[1] for cell in marked_cells(page)] == [f"send to rank {to} of float32[4, 16]" for to in (1, 2, 0)]
     assert page.texts(".stack h3") == ["ranks 0-2"]
     assert page.texts(".frame.main code") == ["dist.send(activations, dst=(rank + 1) % size)"]
+
+
+def test_deadlock_across_groups(job, export, browser):
+    """The job in the manual's picture."""
+    job.forked_ranks(6, ROOT / "examples" / "extra_call.py").wait()
+    page = browser.open(export(job.runs, 1) / "page.html")
+    assert arrows(page) == ["rank 4 > ranks 0-3,5", "ranks 0-3,5 > rank 4"]
+    assert "for rank 5 in all_reduce #13" in page.texts(".box.culprit")[0]
+    assert page.texts(".tabs .troubled") == ["the default group (gloo, 6 ranks)", "group 3 (gloo, ranks 4-5)"]
+    assert marked_cells(page) == [["rank 4, #50", "not entered"]]
+
+
+@pytest.mark.gpu
+def test_nccl_calls_in_crossed_order(gpu_job, export, browser):
+    gpu_job.forked("nccl_hangs.py", 3, "crossed_groups").wait()
+    page = browser.open(export(gpu_job.runs, 1) / "page.html")
+    assert arrows(page) == ["rank 2 > ranks 0-1", "ranks 0-1 > rank 2"]
+    assert page.texts(".divergence") == ["Divergence at #2: rank 2 has entered it, but not carried it out."]
 
 
 def test_one_rank_with_a_bad_label(job, export, browser):

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from pathlib import Path
 
 import scenario
 import torch
@@ -38,17 +39,15 @@ def rank_0_differs(rank):
 
 
 def rank_1_is_killed(rank):
-    """It is also always late."""
     for _ in range(4):
-        time.sleep(0.2 if rank == 1 else 0)
         dist.all_reduce(torch.ones(4))
+    Path(f"past-{rank}").touch()
     if rank == 1:
+        # Or its death could fail the fourth call on a slower rank.
+        while len(list(Path().glob("past-*"))) < 3:
+            time.sleep(0.02)
         os.kill(os.getpid(), signal.SIGKILL)
     dist.all_reduce(torch.ones(4))  # rank_1_is_killed
-
-
-def both_receive(rank):
-    dist.recv(torch.ones(2), 1 - rank)
 
 
 def raises_markup(rank):

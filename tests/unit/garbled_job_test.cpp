@@ -6,6 +6,10 @@
 
 #include "big_job.h"
 #include "checks/roster.h"
+#include "checks/whereabouts.h"
+#include "export/flight_recorder.h"
+#include "export/page.h"
+#include "export/trace.h"
 #include "schedule.h"
 #include "spread_job.h"
 
@@ -51,6 +55,15 @@ class Garbler {
   std::mt19937 random_;
 };
 
+void export_all(const Job& job) {
+  const RunReport report{.job = job, .findings = run_checks(job)};
+  render_page(report);
+  if (known_ranks(job).observed.empty()) return;
+  std::vector<std::string> notes;
+  render_trace(report, notes);
+  export_flight_dumps(report, [](const std::string& /*path*/, const std::string& /*bytes*/) {});
+}
+
 TEST(GarbledJob, IsCheckedToTheEnd) {
   for (uint32_t seed = 0; seed < 25; ++seed) {
     std::mt19937 random(seed);
@@ -72,6 +85,9 @@ TEST(GarbledJob, IsCheckedToTheEnd) {
       }
       if (round % 4 == 0) make_unreachable(job, 1, 1);
       EXPECT_NO_THROW(run_checks(job)) << seed;
+      if (round % 5 == 0) {
+        EXPECT_NO_THROW(export_all(job)) << seed;
+      }
     }
   }
 }
