@@ -4,7 +4,7 @@ import json
 
 import pytest
 from gpu import GpuJob
-from harness import PROGRAMS, guard, line_of
+from harness import GUARD, PROGRAMS, guard, line_of
 
 PROGRAM = "suppressed.py"
 KNOWN = "collective-mismatch:shares_a_flag"
@@ -38,6 +38,8 @@ def test_a_known_mismatch_is_counted_and_stops_nothing(new_job, suppress, tmp_pa
     assert report["suppressions"][0]["findings"][0]["culprits"] == [1]
     text = " ".join(guard("report", job.runs).stdout.split())
     assert f"1 match {KNOWN} no match {UNUSED}" in text and "error[" not in text
+    assert guard("report", job.runs, "--html", tmp_path / "page.html").returncode == 0
+    assert f"1 match {KNOWN}" in " ".join((tmp_path / "page.html").read_text().split())
     everything = guard("report", job.runs, "--no-suppressions")
     assert everything.returncode == 1 and line_of(PROGRAM, "known") in everything.stdout
 
@@ -101,6 +103,11 @@ def test_a_missing_file_gets_one_warning(job):
     job.forked_ranks(2, PROGRAM, 2, "twins", GUARD_SUPPRESSIONS="gone.supp").wait()
     assert job.statuses == [0, 0] and job.stderr.count("libguard: ") == 1
     assert f"GUARD_SUPPRESSIONS is ignored: cannot read {job.directory}/gone.supp: No such file" in job.stderr
+
+
+def test_a_relative_path_starts_where_guard_run_does(job):
+    job.start(GUARD, "run", "--", "printenv", "GUARD_SUPPRESSIONS", guarded=False, GUARD_SUPPRESSIONS="known.supp")
+    assert job.wait().stdout == f"{job.directory}/known.supp\n"
 
 
 @pytest.mark.parametrize("mode", ["on", "strict"])
