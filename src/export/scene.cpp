@@ -5,6 +5,7 @@
 #include "checks/endings.h"
 #include "checks/places.h"
 #include "checks/words.h"
+#include "journal/outrun.h"
 
 namespace guard {
 namespace {
@@ -123,7 +124,9 @@ std::vector<std::string> describe_blind_spots(const Scene& scene) {
   };
   std::vector<int> abridged;
   std::vector<int> overwritten;
+  std::vector<int> outrun;
   for (const Process* process : scene.ranks) {
+    if (was_outrun(*process)) outrun.push_back(process->rank());
     if (!process->has_all_calls) {
       abridged.push_back(process->rank());
     } else if (process->counters.calls > Journal::kCalls) {
@@ -133,6 +136,7 @@ std::vector<std::string> describe_blind_spots(const Scene& scene) {
   add(scene.known.missing,
       "not observed. They may have run without libguard, or on a node that was not heard.");
   add(ranks_of(scene.known.unheard), "known only from an earlier moment, and may have gone on since.");
+  add(outrun, "fell so far behind that some collectives could not be compared.");
   add(abridged, "older calls were left out, to keep a large job small.");
   add(overwritten,
       fmt::format("calls before the last {} have been overwritten.", amount_text(Journal::kCalls)));

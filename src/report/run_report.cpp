@@ -12,6 +12,7 @@
 #include "checks/roster.h"
 #include "checks/whereabouts.h"
 #include "checks/words.h"
+#include "journal/outrun.h"
 #include "journal/shared.h"
 #include "report/json.h"
 #include "report/run_summary.h"
@@ -96,6 +97,7 @@ Value rank_value(const Roster& roster, const Process& process) {
   value.emplace_back("backward_passes", process.counters.backward_passes);
   if (process.training) value.emplace_back("collectives", traffic_value(*process.training));
   value.emplace_back("last_calls", std::move(calls));
+  if (was_outrun(process)) value.emplace_back("outrun", true);
   if (!process.platform) return value;
   value.emplace_back("platform", platform_value(*process.platform));
   value.emplace_back("cupti", cupti_name(process.cupti));

@@ -8,6 +8,7 @@
 #include "checks/whereabouts.h"
 #include "checks/words.h"
 #include "journal/dtype.h"
+#include "journal/outrun.h"
 #include "journal/shared.h"
 
 namespace guard {
@@ -193,12 +194,26 @@ Lines traffic_lines(const Job& job) {
   return lines;
 }
 
+Lines outrun_lines(const Job& job) {
+  std::vector<int> ranks;
+  for (const Process& process : job.processes) {
+    if (was_outrun(process)) ranks.push_back(process.rank());
+  }
+  if (ranks.empty()) return {};
+  return {
+      {},
+      {"not observed:", true},
+      {fmt::format("    {} fell so far behind that some collectives could not be compared with the others'",
+                   ranks_text(ranks))}};
+}
+
 }  // namespace
 
 Lines summary_lines(const Job& job) {
   Lines lines = batch_lines(find_batch_layout(job));
   append(lines, group_lines(Roster(job)));
   append(lines, traffic_lines(job));
+  append(lines, outrun_lines(job));
   return lines;
 }
 
