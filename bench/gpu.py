@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from run import HERE, LIBRARY
+from jobs import HERE, LIBRARY
 
 STEPS = ("training", "offloading")
 ROUNDS = 20
