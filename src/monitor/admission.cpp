@@ -122,6 +122,8 @@ void publish_call(LiveGroup& group, Call& call, std::span<const int64_t> splits)
   call.issued = now();
   if (!splits.empty()) call.splits_end = write_splits(own_journal(), splits);
   write_call(own_journal(), *group.record, call);
+  if (call.number % 256 == 0) [[unlikely]]
+    note_if_outrun(group, call);
   if (is_measuring_calls()) [[unlikely]]
     measure_call(call);
 }
