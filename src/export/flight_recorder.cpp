@@ -6,8 +6,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <numeric>
 #include <set>
+#include <span>
 
 #include "checks/words.h"
 #include "export/pickle.h"
@@ -171,18 +171,15 @@ class FlightPlan {
       size_t transfers = 0;
       for (auto call = process->calls.rbegin(); call != process->calls.rend(); ++call) {
         if (call->group != record.key || is_set_up(call->op) || call->state == CallState::kCaptured) continue;
-        if (call->number == kUnnumbered) {
+        if (call->number == kUnnumbered || (!is_transfer(call->op) && call->series != 0)) {
           ++unpaired_;
-        } else if (is_transfer(call->op)
-                       ? transfers++ >= most_
-                       : call->series == 0 && (call->number < first || call->number >= end)) {
+        } else if (is_transfer(call->op) ? transfers++ >= most_
+                                         : call->number < first || call->number >= end) {
           is_cut_ = true;
         } else if (is_transfer(call->op)) {
           add_transfer(view, {process, &*call, rank});
-        } else if (call->series == 0) {
-          collectives[call->number].push_back({process, &*call, rank});
         } else {
-          ++unpaired_;
+          collectives[call->number].push_back({process, &*call, rank});
         }
       }
     }
@@ -232,7 +229,9 @@ class FlightPlan {
     for (const Participant& one : participants) {
       const std::vector<int64_t> splits = one.process->splits_of(*one.call, view.size());
       if (splits.empty() || one.call->tensor.dtype != usual.call->tensor.dtype) break;
-      received.push_back(std::accumulate(splits.begin() + view.size(), splits.end(), uint64_t{0}));
+      uint64_t total = 0;  // unsigned, so that damaged splits wrap
+      for (const int64_t part : std::span(splits).subspan(view.size())) total += part;
+      received.push_back(static_cast<int64_t>(total));
     }
     for (size_t i = 0; i < participants.size(); ++i) {
       const auto& [process, call, rank] = participants[i];

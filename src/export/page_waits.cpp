@@ -58,7 +58,7 @@ std::vector<WaitBox> form_boxes(const Scene& scene, const std::vector<const Proc
 std::string box_call_text(const Scene& scene, const WaitBox& box) {
   const Wait& first = *box.wait;
   if (first.call == nullptr) return first.is_for_own_gpu() ? "a wait for the GPU" : first.text();
-  const std::string text = first.text();
+  std::string text = first.text();
   std::set<const GroupView*> groups;
   bool is_one_call = true;
   for (const Process* process : box.processes) {
