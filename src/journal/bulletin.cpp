@@ -8,6 +8,7 @@
 
 #include "journal/reader.h"
 #include "journal/system.h"
+#include "journal/times.h"
 #include "journal/wire.h"
 
 namespace guard {
@@ -17,8 +18,6 @@ constexpr char kBulletinKind = 'B';
 constexpr size_t kMostProcesses = 1024;
 // More than a journal holds: a node remembers the calls that a fast job has overwritten.
 constexpr size_t kMostCalls = size_t{1} << 15;
-// About the year 2090 on a wall clock. Sums and differences of two such times cannot overflow.
-constexpr Nanos kLatestTime = 3'800'000'000 * kSecond;
 
 struct SourceLine {
   std::string file;
@@ -102,30 +101,11 @@ void visit_bulletin(Wire& wire, Bulletin& bulletin) {
   });
 }
 
-Nanos plausible(Nanos time) { return std::clamp(time, -kLatestTime, kLatestTime); }
-
 void move_to_job_clock(Process& process, const Bulletin& bulletin) {
-  const Nanos offset = plausible(plausible(bulletin.time) - plausible(bulletin.taken));
-  const auto shift = [&](auto&... times) {
-    ((times = times == 0 ? 0 : plausible(plausible(times) + offset)), ...);
-  };
-  Vitals& vitals = process.vitals;
-  shift(process.identity.started, process.verdicts.time, process.ending.time, process.ending.exception_time);
-  shift(vitals.heartbeat, vitals.resumed, vitals.analysed, vitals.inspection_wanted, vitals.polled,
-        vitals.timed_out);
-  for (Census* census : {&process.census, &process.inspection}) shift(census->taken, census->quiet_since);
-  if (process.fault) shift(process.fault->time);
-  if (process.device_error) shift(process.device_error->time);
-  for (ThreadSlot& slot : process.threads) shift(slot.since);
-  for (Group& group : process.groups) shift(group.created, group.connected, group.destroyed);
-  for (Call& call : process.calls) shift(call.issued, call.ended, call.seen_pending);
-  visit_annexes(
-      [&](auto& annex) {
-        if constexpr (requires { annex->visit_times(shift); }) {
-          if (annex) annex->visit_times(shift);
-        }
-      },
-      process);
+  const Nanos offset = plausible_time(plausible_time(bulletin.time) - plausible_time(bulletin.taken));
+  visit_times(process, [&](auto&... times) {
+    ((times = times == 0 ? 0 : plausible_time(plausible_time(times) + offset)), ...);
+  });
   process.clock_error = bulletin.clock_error;
 }
 
@@ -148,8 +128,8 @@ Bulletin decode_bulletin(std::string_view bytes, size_t room) {
   Unpacker wire(bytes, kBulletinKind, room);
   Bulletin bulletin;
   visit_bulletin(wire, bulletin);
-  bulletin.taken = plausible(bulletin.taken);
-  bulletin.time = plausible(bulletin.time);
+  bulletin.taken = plausible_time(bulletin.taken);
+  bulletin.time = plausible_time(bulletin.time);
   bulletin.clock_error = std::clamp<Nanos>(bulletin.clock_error, 0, 60 * kSecond);
   // A process is added to a job once for each lane.
   size_t lanes = 0;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "journal/shared.h"
+#include "journal/times.h"
 
 namespace guard {
 namespace {
@@ -179,6 +180,7 @@ Process take_snapshot(const Journal& journal) {
 }
 
 void repair(Process& process) {
+  visit_times(process, [](auto&... times) { ((times = plausible_time(times)), ...); });
   process.identity.world_size = std::clamp(process.identity.world_size, 0, kLargestGroup);
   for (Census* census : {&process.census, &process.inspection}) {
     if (census->count > Census::kCapacity) *census = {};
