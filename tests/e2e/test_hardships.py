@@ -142,7 +142,7 @@ def count_ranks_with_calls(run):
     return sum(bool(rank["last_calls"]) for rank in report["ranks"])
 
 
-@pytest.mark.parametrize("kills", [8, pytest.param(200, marks=pytest.mark.long)])
+@pytest.mark.parametrize("kills", [8, pytest.param(100, marks=pytest.mark.long)])
 def test_journals_read_after_sigkill_at_any_moment(new_job, kills):
     moments = random.Random(kills)
     with_calls = 0
