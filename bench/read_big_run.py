@@ -1,8 +1,6 @@
 """Times `guard report` on the run of a large made-up job, whose rings of calls and kernels are all full.
 
-    python3 bench/read_big_run.py [RANKS]
-
-It needs a build with -DGUARD_BUILD_TESTS=ON, and about 1 MB in TMPDIR for each rank. The files have just been
+Run it through scripts/bench --report. It needs about 1 MB in TMPDIR for each rank. The files have just been
 written, so they are read from the page cache.
 """
 

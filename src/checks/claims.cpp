@@ -102,7 +102,7 @@ Lines outcome_lines(const Claims& claims, const std::vector<int>& culprits) {
   std::vector<Place> found = places.take();
   Lines lines = {{}};
   append(lines, found.size() == 1 ? place_lines(*found.front().process, found.front().stack)
-                                  : places_lines(std::move(found), culprits, " at "));
+                                  : places_lines(found, culprits, " at "));
   if (const auto failed = std::ranges::find_if(claims, &Claim::has_failed); failed != claims.end()) {
     constexpr size_t kLongestEnding = 200;
     append(lines, {{},

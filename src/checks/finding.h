@@ -70,7 +70,7 @@ inline void append(Lines& lines, const Lines& more) { lines.insert(lines.end(), 
 template <class T>
 bool add_once(std::vector<T>& items, T item) {
   if (std::ranges::count(items, item) != 0) return false;
-  items.push_back(item);
+  items.push_back(std::move(item));
   return true;
 }
 

@@ -40,6 +40,7 @@ const char* noun_of(Difference difference) {
 
 std::vector<int> ranks_of(const Mismatch& mismatch) {
   std::vector<int> ranks;
+  ranks.reserve(mismatch.entrants.size());
   for (const Entrant& entrant : mismatch.entrants) ranks.push_back(entrant.process->rank());
   return ranks;
 }

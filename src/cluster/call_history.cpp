@@ -10,9 +10,7 @@ constexpr size_t kMostEntries = size_t{1} << Tally::kLevels;
 constexpr size_t kMostKinds = 512;
 
 // The nearest number at or below `later` that has these low bits.
-uint64_t widened(uint32_t low, uint64_t later) {
-  return later - static_cast<uint32_t>(static_cast<uint32_t>(later) - low);
-}
+uint64_t widened(uint32_t low, uint64_t later) { return later - (static_cast<uint32_t>(later) - low); }
 
 }  // namespace
 

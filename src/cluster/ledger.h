@@ -32,7 +32,7 @@ class Ledger {
     int32_t size = 0;  // zero if the whole group is on this node
   };
   struct Account {
-    Chain chain;
+    HashChain chain;
     uint64_t channel = 0;
     uint32_t parties = 0;
     Nanos used = 0;

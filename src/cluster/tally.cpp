@@ -16,7 +16,7 @@ Focus block_of(const Tally& tally, int level) {
 
 }  // namespace
 
-void Chain::add(uint64_t number, uint32_t signature, std::optional<uint32_t> balance) {
+void HashChain::add(uint64_t number, uint32_t signature, std::optional<uint32_t> balance) {
   if (number < sums_.count) return;
   if (number > sums_.count) known_from_ = sums_.count = number;
   if (!balance) balanced_from_ = number + 1;
@@ -33,7 +33,7 @@ void Chain::add(uint64_t number, uint32_t signature, std::optional<uint32_t> bal
   sums_.balances[top] = sum & kHashMask;
 }
 
-Tally Chain::tally(uint64_t from) const {
+Tally HashChain::tally(uint64_t from) const {
   Tally tally = sums_;
   tally.seen = 1;
   for (int level = 0; level < Tally::kLevels; ++level) {

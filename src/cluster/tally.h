@@ -34,7 +34,7 @@ struct Tally {
 };
 
 // One rank's calls on one channel.
-class Chain {
+class HashChain {
  public:
   // `balance` is missing for an all-to-all whose splits are not known.
   void add(uint64_t number, uint32_t signature, std::optional<uint32_t> balance);

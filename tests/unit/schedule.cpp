@@ -26,6 +26,7 @@ void add_exchange(Schedule& schedule, std::mt19937& random, size_t group, int ev
   for (int64_t& amount : amounts) amount = pick(random, 0, 4);
   for (size_t own = 0; own < size; ++own) {
     std::vector<int64_t> splits;
+    splits.reserve(size);
     for (size_t other = 0; other < size; ++other) splits.push_back(amounts[own * size + other]);
     const int64_t total = std::reduce(splits.begin(), splits.end());
     for (size_t other = 0; other < size; ++other) splits.push_back(amounts[other * size + own]);

@@ -10,7 +10,7 @@ namespace {
 
 Tally tally_of(uint32_t node, uint64_t calls, uint64_t odd_call = UINT64_MAX, uint64_t first_seen = 0,
                uint64_t excused = 0) {
-  Chain chain;
+  HashChain chain;
   for (uint64_t number = first_seen; number < calls; ++number)
     chain.add(number, number == odd_call ? 999 : number % 7, 0);
   Tally tally = chain.tally(excused);
@@ -27,9 +27,9 @@ std::optional<Dispute> dispute_of(const std::vector<Tally>& tallies) {
 }
 
 TEST(Tallies, EqualCallsAgreeAtAnyTwoCounts) {
-  std::vector<Tally> all;
-  for (uint32_t calls = 0; calls < 70; ++calls)
-    all.push_back(tally_of(calls, calls, UINT64_MAX, calls % 3 == 0 ? calls / 2 : 0));
+  std::vector<Tally> all(70);
+  for (uint32_t calls = 0; calls < all.size(); ++calls)
+    all[calls] = tally_of(calls, calls, UINT64_MAX, calls % 3 == 0 ? calls / 2 : 0);
   for (const Tally& a : all) {
     for (const Tally& b : all) ASSERT_FALSE(dispute_of({a, b})) << a.count << " " << b.count;
   }
