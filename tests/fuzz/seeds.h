@@ -121,7 +121,7 @@ inline void add_hang_seeds(Seeds& seeds, uint32_t variant) {
 inline void add_message_seeds(Seeds& seeds) {
   Digest digest{.beat = 7, .dispute = Dispute{{1, 2, 3}, {0, 1}}};
   for (uint32_t node = 0; node < 3; ++node) {
-    Chain chain;
+    HashChain chain;
     for (uint64_t number = 0; number < 20 + node; ++number) chain.add(number, node / 2, node);
     Tally& tally = digest.tallies.emplace_back(chain.tally(0));
     tally.node = node;
