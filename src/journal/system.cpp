@@ -19,28 +19,13 @@
 
 #include "journal/hash.h"
 #include "journal/shared.h"
+#include "journal/standard_error.h"
 
 namespace guard {
 
 namespace {
 
 constinit std::atomic<Nanos> time_asleep = 0;
-
-std::optional<struct stat> status_of_stderr() {
-  struct stat status {};
-  return fstat(STDERR_FILENO, &status) == 0 ? std::optional(status) : std::nullopt;
-}
-
-const std::optional<struct stat> first_stderr = status_of_stderr();
-
-// Once stderr is closed, the next file or socket that the program opens gets its number, and a report would
-// land in a checkpoint or a collective. A redirection by dup2 clears the close-on-exec flag that Python sets.
-bool is_stderr_still_there() {
-  const std::optional<struct stat> current = status_of_stderr();
-  if (!first_stderr || !current) return false;
-  if (current->st_dev == first_stderr->st_dev && current->st_ino == first_stderr->st_ino) return true;
-  return !S_ISSOCK(current->st_mode) && (fcntl(STDERR_FILENO, F_GETFD) & FD_CLOEXEC) == 0;
-}
 
 }  // namespace
 
@@ -103,8 +88,11 @@ void write_to_stderr(std::string_view text) {
   sigemptyset(&pipe_signal);
   sigaddset(&pipe_signal, SIGPIPE);
   pthread_sigmask(SIG_BLOCK, &pipe_signal, &before);
-  if (const timespec at_once{}; !write_all(STDERR_FILENO, text) && errno == EPIPE)
+  if (write_all(STDERR_FILENO, text)) {
+    note_written_to_stderr(text);
+  } else if (const timespec at_once{}; errno == EPIPE) {
     sigtimedwait(&pipe_signal, nullptr, &at_once);
+  }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 

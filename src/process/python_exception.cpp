@@ -6,6 +6,7 @@
 #include <cstring>
 #include <memory>
 
+#include "journal/standard_error.h"
 #include "journal/system.h"
 #include "process/deepspeed_config.h"
 #include "process/except_blocks.h"
@@ -74,10 +75,23 @@ bool may_be_of_optimizer_state(const std::string& message, const Stack& frames) 
          std::ranges::any_of(std::array{"size", "shape", "type", "tensor-mismatch"}, says);
 }
 
+// If another process was to print the report, it may be in another log or in none. Its first line and
+// the command that shows it then stay, and all of it where this process could not have printed it either.
 void cut_own_report(void* exception) {
-  if (!text_of(exception).starts_with("libguard: error[")) return;
-  own(call_method(exception, "__setattr__", "s(s)", "args",
-                  "libguard stopped this call; its report is above"));
+  constexpr std::string_view kOpening = "libguard: error[";
+  const std::string report = text_of(exception);
+  if (!report.starts_with(kOpening)) return;
+  std::string rest = "; its report is above";
+  if (!has_written_error()) {
+    const size_t command = report.rfind("guard report ");
+    const size_t summary = report.find("]: ");
+    if (!is_stderr_still_there() || command == std::string::npos || command < report.find('\n')) return;
+    const auto line_from = [&](size_t start) {
+      return report.substr(start, report.find('\n', start) - start);
+    };
+    rest = line_from(summary + 1) + "; see: " + line_from(command);
+  }
+  own(call_method(exception, "__setattr__", "s(s)", "args", ("libguard stopped this call" + rest).c_str()));
 }
 
 // Returns the earliest exception that was being handled when this one was raised, if any was.

@@ -110,11 +110,39 @@ def test_a_report_with_no_stderr_is_only_saved(job, steps):
     assert job.said == [] and job.finding["check"] == "collective-mismatch"
 
 
-@pytest.mark.parametrize(("step", "gets_report"), [("redirects_stderr", True), ("opens_a_file_as_stderr", False)])
-def test_a_report_follows_a_redirection_and_stays_out_of_the_programs_data(job, step, gets_report):
-    assert job.begin("nothing", f"{step} disagrees", GUARD_MODE="report").wait().statuses == [0, 0]
+@pytest.mark.parametrize(
+    ("steps", "gets_report"),
+    [
+        ("redirects_stderr disagrees", True),
+        ("redirects_stderr_for_itself disagrees", True),
+        ("disagrees_with_a_log_forwarder", True),
+        ("opens_a_file_as_stderr disagrees", False),
+    ],
+)
+def test_a_report_follows_a_redirection_and_stays_out_of_the_programs_data(job, steps, gets_report):
+    assert job.begin("nothing", steps, GUARD_MODE="report").wait().statuses == [0, 0]
     assert ("libguard" in (job.directory / "output").read_text()) == gets_report
     assert job.finding["check"] == "collective-mismatch"
+
+
+def test_a_report_that_could_not_be_written_stays_in_the_exception(job):
+    assert job.begin("nothing", "reopens_stderr disagrees").wait().statuses == [1, 1]
+    log = (job.directory / "output").read_text()
+    assert CAUGHT in log and "int32[3]" in log and f"guard report {job.runs}" in log and "is above" not in log
+
+
+def test_only_the_rank_that_printed_a_report_says_that_it_is_above(job):
+    assert job.begin("nothing", "disagrees_and_goes_on").wait().statuses == [1, 1]
+    assert CAUGHT in job.printed and job.stderr.count("its report is above") == 1
+    assert f"libguard stopped this call: {job.finding['summary']}; see: guard report {job.runs}" in job.stderr
+
+
+def test_a_program_that_starts_with_no_stderr_may_give_itself_one(job):
+    script = (
+        "import os; os.open('first', os.O_CREAT); os.dup2(os.open('log', os.O_CREAT | os.O_WRONLY), 2); import torch"
+    )
+    job.start("sh", "-c", 'exec "$@" 2>&-', "sh", sys.executable, "-c", script, GUARD_STALL="mistyped").wait()
+    assert job.statuses == [0] and "GUARD_STALL=mistyped" in (job.directory / "log").read_text()
 
 
 def test_a_program_that_starts_with_no_stderr_keeps_its_first_file_to_itself(job):

@@ -106,6 +106,13 @@ def disagrees(rank):
     dist.all_reduce(torch.ones(3, dtype=[torch.float32, torch.int32][rank]))
 
 
+def disagrees_and_goes_on(rank):
+    """So libguard stops both ranks, also one that was inside Gloo by the time of the report."""
+    with contextlib.suppress(RuntimeError):
+        disagrees(rank)
+    dist.barrier()
+
+
 def on_first_rank(change):
     def step(rank):
         dist.barrier()
@@ -155,17 +162,40 @@ def redirects_stderr(rank):
     os.dup2(os.open("output", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
 
 
-def opens_a_file_as_stderr(rank):
+def redirects_stderr_for_itself(rank):
     os.dup2(os.open("output", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2, inheritable=False)
 
 
+def opens_a_file_as_stderr(rank):
+    """As close(2) and open leave things, but no other thread can take the number between them."""
+    with open("output", "a") as file:
+        os.dup2(file.fileno(), 2, inheritable=False)
+
+
+def reopens_stderr(rank):
+    opens_a_file_as_stderr(rank)
+    sys.stderr = os.fdopen(2, "a")
+
+
 def disagrees_with_a_socket_as_stderr(rank):
+    """Like one of Gloo's, it is inheritable and has no other descriptor."""
+    ours, theirs = socket.socketpair()
+    os.dup2(ours.fileno(), 2)
+    ours.close()
+    disagrees(rank)
+    dist.barrier()
+    os.write(2, b"data")
+    assert theirs.recv(4096) == b"data"
+
+
+def disagrees_with_a_log_forwarder(rank):
     ours, theirs = socket.socketpair()
     os.dup2(ours.fileno(), 2)
     disagrees(rank)
     dist.barrier()
-    ours.send(b"data")
-    assert theirs.recv(4096) == b"data"
+    ours.shutdown(socket.SHUT_WR)
+    with open("output", "ab") as log:
+        log.write(theirs.makefile("rb").read())
 
 
 def waits_for_a_slow_rank(rank):

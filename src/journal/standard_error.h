@@ -1,0 +1,15 @@
+// Whether descriptor 2 is a place for reports. Everything here is async-signal-safe.
+#pragma once
+
+#include <string_view>
+
+namespace guard {
+
+// It is what the process started with, or the program has redirected it.
+bool is_stderr_still_there();
+
+void note_written_to_stderr(std::string_view text);
+// This process has itself written a report of an error there.
+bool has_written_error();
+
+}  // namespace guard
