@@ -95,6 +95,16 @@ FlightForm flight_form(const FlightEntry& entry, int group_size) {
   }
 }
 
+// What differs, if torchfrtrace does not compare it. Otherwise null.
+const char* hidden_from_torchfrtrace(const Mismatch& mismatch) {
+  if (mismatch.difference == Difference::kRoot) return "root";
+  if (mismatch.difference == Difference::kReduction) return "reduction";
+  const bool is_of_splits =
+      mismatch.difference == Difference::kSplits ||
+      (mismatch.difference == Difference::kSize && mismatch.entrants.front().call->op == Op::kAllToAll);
+  return is_of_splits ? "splits of an all_to_all" : nullptr;
+}
+
 class FlightPlan {
  public:
   explicit FlightPlan(const Scene& scene) : scene_(scene) {
@@ -309,6 +319,15 @@ FlightDumps export_flight_dumps(const RunReport& report,
                     describe_blind_spots(scene)};
   if (!scene.known.unheard.empty())
     dumps.notes.emplace_back("ranks that are known only from an earlier moment have no dump.");
+  for (const GroupView& view : scene.roster.groups()) {
+    const Mismatch* mismatch = scene.mismatch_on(&view);
+    if (const char* hidden = mismatch != nullptr ? hidden_from_torchfrtrace(*mismatch) : nullptr) {
+      add_once(
+          dumps.notes,
+          fmt::format("the ranks disagree on the {}, which torchfrtrace cannot see; guard report shows it.",
+                      hidden));
+    }
+  }
   if (plan.is_cut())
     dumps.notes.push_back(
         fmt::format("the dumps go back only {} calls on each group.", amount_text(plan.most())));

@@ -38,6 +38,18 @@ def rank_0_differs(rank):
     dist.all_reduce(torch.ones(6 if rank == 0 else 4))  # rank_0_differs
 
 
+def roots_differ(rank):
+    dist.broadcast(torch.ones(2), rank)
+
+
+def reductions_differ(rank):
+    dist.all_reduce(torch.ones(2), [dist.ReduceOp.SUM, dist.ReduceOp.MAX][rank])
+
+
+def splits_differ(rank):
+    dist.all_to_all_single(torch.empty(2 + 2 * rank), torch.ones(2 + 2 * rank))
+
+
 def rank_1_is_killed(rank):
     for _ in range(4):
         dist.all_reduce(torch.ones(4))

@@ -21,6 +21,11 @@ constexpr std::string_view kStandardOutput = "-";
   throw std::runtime_error(fmt::format("cannot write {}: {}", path, cause));
 }
 
+void check_parent_folder(const std::string& path) {
+  const std::string folder = path.substr(0, path.rfind('/', path.find_last_not_of('/')) + 1) + ".";
+  if (access(folder.c_str(), W_OK) != 0) fail_to_write(path, strerror(errno));
+}
+
 // A file is replaced whole, which would turn a link or a device into a plain file.
 void check_file_destination(const std::string& path) {
   if (path.empty()) throw std::runtime_error("the name of the file to write is empty");
@@ -32,16 +37,23 @@ void check_file_destination(const std::string& path) {
                             ? "it is a symbolic link; give a file, or - for standard output"
                             : "it is not a regular file; give - for standard output");
   }
-  const std::string folder = path.substr(0, path.rfind('/') + 1) + ".";
-  if (access(folder.c_str(), W_OK) != 0) fail_to_write(path, strerror(errno));
+  if (path.ends_with('/')) fail_to_write(path, "it names a directory; give the name of a file");
+  check_parent_folder(path);
 }
 
 // torchfrtrace would mix older dumps with these.
 void check_folder_destination(const std::string& path) {
   if (path.empty()) throw std::runtime_error("the name of the directory to write is empty");
+  if (path == kStandardOutput)
+    fail_to_write("the dumps to standard output", "each rank has a file; give a new or empty directory");
   struct stat status {};
-  if (stat(path.c_str(), &status) == 0 && (!S_ISDIR(status.st_mode) || !list_directory(path).empty()))
+  if (lstat(path.c_str(), &status) != 0) {
+    check_parent_folder(path);
+  } else if (stat(path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) || !list_directory(path).empty()) {
     fail_to_write(path, "it exists; give a new or empty directory");
+  } else if (access(path.c_str(), W_OK) != 0) {
+    fail_to_write(path, strerror(errno));
+  }
 }
 
 void save_report_file(const std::string& path, const std::string& bytes) {
