@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <climits>
 #include <cstring>
+#include <map>
 #include <stdexcept>
 
 #include "journal/options.h"
@@ -46,9 +47,44 @@ void remove_run(const std::string& run, const std::vector<std::string>& names) {
 
 // What finished runs may take together. In a container's /dev/shm, the job's DataLoader needs the rest.
 uint64_t room_for_old_runs(const std::string& root) {
+  constexpr uint64_t kPlenty = uint64_t{256} << 20;
   struct statvfs disk {};
-  return statvfs(root.c_str(), &disk) == 0 && disk.f_blocks != 0 ? disk.f_blocks / 8 * disk.f_frsize
-                                                                 : UINT64_MAX;
+  const bool is_short =
+      statvfs(root.c_str(), &disk) == 0 && disk.f_blocks != 0 && disk.f_bavail * disk.f_frsize < kPlenty;
+  return is_short ? disk.f_blocks / 8 * disk.f_frsize : UINT64_MAX;
+}
+
+// The torchrun that started a run's ranks and may yet restart them. Zero if it has ended.
+pid_t live_launcher_of(const std::string& run) {
+  for (const MappedJournal& journal : map_journals(run)) {
+    const Identity& rank = journal->identity;
+    if (rank.role == Role::kHelper || journal->placement.launcher != LauncherKind::kTorchrun ||
+        rank.machine != machine_id())
+      continue;
+    const auto parent = task_status(rank.parent_pid);
+    if (parent && parent->start_ticks <= rank.start_ticks) return rank.parent_pid;
+  }
+  return 0;
+}
+
+size_t count_with_suffix(const std::vector<std::string>& names, std::string_view suffix) {
+  return std::ranges::count_if(names, [&](const std::string& name) { return name.ends_with(suffix); });
+}
+
+// Root lists other users' runs too, but only to read them.
+std::vector<std::string> list_own_runs(const std::string& root) {
+  std::vector<std::string> runs = list_runs(root);
+  std::erase_if(runs, is_usurped);
+  return runs;
+}
+
+// With the links followed in as much of it as exists.
+std::string resolved_path(const std::string& path) {
+  std::array<char, PATH_MAX> real{};
+  for (size_t end = path.size(); end != 0 && end != std::string::npos; end = path.rfind('/', end - 1)) {
+    if (realpath(path.substr(0, end).c_str(), real.data()) != nullptr) return real.data() + path.substr(end);
+  }
+  return path;
 }
 
 // Each writer locks its journal. The lock belongs to the mapping, so it goes when the process does.
@@ -120,19 +156,18 @@ bool is_network_file_system(const std::string& path) {
 }
 
 // Runs with findings have an allowance of their own, so that healthy runs cannot push them out. The latest of
-// each kind stays however small the disk is.
+// each kind stays however small the disk is. So does the earliest of a launch that goes on: its later
+// attempts often fail only because that one did.
 void remove_old_runs(const std::string& root) {
   constexpr int kKeptOfEachKind = 10;
   const uint64_t room_of_each_kind = room_for_old_runs(root) / 2;
   std::array<int, 2> seen{};
   std::array<uint64_t, 2> bytes{};
-  for (const std::string& run : list_runs(root)) {
+  std::array<std::map<pid_t, std::string>, 2> earliest_of_launch;
+  for (std::string run : list_own_runs(root)) {
     const std::vector<std::string> names = list_directory(run);
-    const auto count = [&](std::string_view suffix) {
-      return std::ranges::count_if(names, [&](const std::string& name) { return name.ends_with(suffix); });
-    };
-    const size_t kind = count(kFindingSuffix) != 0 ? 1 : 0;
-    bytes[kind] += count(kJournalSuffix) * sizeof(Journal);
+    const size_t kind = count_with_suffix(names, kFindingSuffix) != 0 ? 1 : 0;
+    bytes[kind] += count_with_suffix(names, kJournalSuffix) * sizeof(Journal);
     const bool fits =
         ++seen[kind] == 1 || (seen[kind] <= kKeptOfEachKind && bytes[kind] <= room_of_each_kind);
     if (fits || !std::ranges::all_of(names, is_run_file)) continue;
@@ -140,7 +175,9 @@ void remove_old_runs(const std::string& root) {
       return liveness_of(*journal, run) != Liveness::kGone;
     };
     if (std::ranges::any_of(map_journals(run), in_use)) continue;
-    remove_run(run, names);
+    // Runs come newest first, so this one is spared in place of a later one.
+    if (const pid_t launcher = live_launcher_of(run)) std::swap(run, earliest_of_launch[kind][launcher]);
+    if (!run.empty()) remove_run(run, list_directory(run));
   }
 }
 
@@ -156,7 +193,10 @@ void remove_run_if_bare(const std::string& run) {
 std::string prepare_directory(const std::string& directory) {
   const auto refuse_planted_link = [&] {
     if (const std::string link = find_planted_link(directory); !link.empty())
-      fail(directory, fmt::format("{} is a link that belongs to another user", link).c_str());
+      fail(directory,
+           fmt::format("{} is a link that belongs to another user (if you trust it, give {} instead)", link,
+                       resolved_path(directory))
+               .c_str());
   };
   refuse_planted_link();
   for (size_t slash = 0; slash != std::string::npos;) {
@@ -225,7 +265,7 @@ std::optional<Ancestor> find_guarded_ancestor(const std::string& root) {
 }
 
 std::optional<std::string> find_job_run(const std::string& root, const Journal& self) {
-  for (const std::string& run : list_runs(root)) {
+  for (const std::string& run : list_own_runs(root)) {
     if (may_join(run, self)) return run;
   }
   return std::nullopt;

@@ -151,6 +151,13 @@ def test_missing_call(job, export, browser, torchfrtrace):
     assert "Not all ranks joining collective, sequence number: 5" in said and "missing ranks: {1}" in said
 
 
+@pytest.mark.parametrize("what", ["root", "reduction", "split"])
+def test_a_mismatch_that_torchfrtrace_cannot_see_is_noted(job, tmp_path, what):
+    job.forked(PROGRAM, 2, f"{what}s_differ").wait()
+    said = " ".join(guard("report", job.runs, "--flight-recorder", tmp_path / "dumps").stderr.split())
+    assert f"guard: note: the ranks disagree on the {what}" in said and "torchfrtrace cannot see" in said
+
+
 def test_deadlock(job, export, browser):
     job.forked_ranks(3, ROOT / "examples" / "deadlock.py").wait()
     page = browser.open(export(job.runs, 1) / "page.html")
@@ -307,3 +314,24 @@ def test_a_place_that_cannot_be_written(tmp_path, option, name, cause):
     result = guard("report", unpack("format-1", tmp_path / "run"), option, tmp_path / name)
     assert result.returncode == 2 and f"guard: cannot write {tmp_path / name}: " in result.stderr
     assert cause in result.stderr and Path(tmp_path, "file").read_text() == "kept"
+
+
+@pytest.mark.parametrize("dumps", ["-", "none/dumps/"])
+def test_a_bad_place_for_the_dumps_is_refused_before_anything_is_written(tmp_path, dumps):
+    command = [GUARD, "report", unpack("format-1", tmp_path / "run"), "--html", "page", "--flight-recorder", dumps]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 2 and "cannot write" in result.stderr and os.listdir(tmp_path) == ["run"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file to another user")
+def test_root_is_told_of_other_users_runs_in_a_public_folder(tmp_path):
+    run = unpack("format-1", tmp_path / "run-1")
+    for path in [run, *run.iterdir()]:
+        os.chown(path, 54321, 54321)
+    tmp_path.chmod(0o1777)
+    result = guard("report", tmp_path)
+    assert result.returncode == 2 and "passed over 1 run of other users" in result.stderr
+    named = guard("report", result.stderr.split()[-1])
+    assert named.returncode == 1 and "collective-mismatch" in named.stdout
+    tmp_path.chmod(0o2775)
+    assert guard("report", tmp_path).stdout == named.stdout

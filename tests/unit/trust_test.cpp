@@ -11,6 +11,7 @@
 #include "cluster/task_set.h"
 #include "journal/family.h"
 #include "journal/run_directory.h"
+#include "journal/trust.h"
 #include "made_job.h"
 #include "report/saved.h"
 #include "slurm/evidence.h"
@@ -73,6 +74,59 @@ TEST_F(Stranger, TheirLinkIsNotFollowedAnywhereInAPath) {
   }
   EXPECT_TRUE(fs::is_empty(target));
   EXPECT_EQ(prepare_directory(link("honest", target) + "/runs"), fs::canonical(target) / "runs");
+}
+
+TEST_F(Stranger, AColleaguesLinkInAWorkspaceOrAProjectIsFollowed) {
+  const fs::path target = fs::canonical(folder("volume"));
+  chmod(folder("workspace").c_str(), 0777);
+  const std::string project = give_away(folder("project"));
+  chmod(project.c_str(), 02770);
+  const std::string in_project = give_away(link("project/outputs", target));
+  EXPECT_EQ(find_planted_link(in_project + "/runs"), in_project);
+  ASSERT_EQ(chown(project.c_str(), -1, getegid()), 0);
+  // In a rootless container, everything of the host's has one owner.
+  chmod(give_away(folder("project/unmapped")).c_str(), 01777);
+  for (const std::string& path : {in_project, give_away(link("workspace/outputs", target)),
+                                  give_away(link("project/unmapped/outputs", target))})
+    EXPECT_EQ(prepare_directory(path + "/runs"), target / "runs") << path;
+  EXPECT_THAT([&] { prepare_directory(give_away(link("planted", target)) + "/new/runs"); },
+              ::testing::ThrowsMessage<std::runtime_error>(::testing::HasSubstr(target / "new/runs")));
+}
+
+TEST_F(Stranger, OnlyOnesOwnLinkToEvidenceIsFollowed) {
+  replace_file(place_ + "/real", "evidence");
+  EXPECT_EQ(read_evidence(link("own.node", "real")), "evidence");
+  EXPECT_THROW(read_evidence(give_away(link("their.node", "real"))), std::runtime_error);
+  EXPECT_THROW(read_evidence(link("through.node", "their.node")), std::runtime_error);
+}
+
+TEST_F(Stranger, RootReadsTheirRunInAGroupsFolderAndLeavesItThere) {
+  const std::string team = folder("team");
+  chmod(team.c_str(), 02775);
+  const std::string theirs = give_away(folder("team/run-0"));
+  EXPECT_THAT(list_runs(team), ::testing::ElementsAre(theirs));
+  for (int i = 0; i < 12; ++i) make_run(team);
+  EXPECT_TRUE(fs::exists(theirs));
+}
+
+TEST_F(SharedPlace, TheFirstAttemptOfALaunchStaysWhileItsLauncherRuns) {
+  MadeJob job(2);
+  Journal& journal = journal_of(job);
+  journal.placement.launcher = LauncherKind::kTorchrun;
+  journal.identity.machine = machine_id();
+  journal.identity.pid = journal.identity.parent_pid = getpid();
+  journal.identity.start_ticks = task_status(getpid()).value_or(TaskStatus{}).start_ticks + 1;
+  for (int attempt = 10; attempt < 23; ++attempt)
+    save(journal, journal_path(folder(fmt::format("run-{}", attempt)), journal.identity));
+  remove_old_runs(place_);
+  ASSERT_EQ(list_runs(place_).size(), 11U);
+  ASSERT_EQ(list_runs(place_).back(), place_ + "/run-10");
+  // Its launcher's pid now belongs to a younger process.
+  const std::string first = journal_path(place_ + "/run-10", journal.identity);
+  journal.identity.start_ticks -= 2;
+  save(journal, first);
+  remove_old_runs(place_);
+  EXPECT_EQ(list_runs(place_).back(), place_ + "/run-13");
 }
 
 TEST_F(Stranger, TheirRunIsNeitherJoinedNorRemoved) {
@@ -161,7 +215,7 @@ TEST_F(SharedPlace, WhatCannotBeEvidenceIsRefusedUnread) {
     fs::create_symlink("huge" + suffix, place_ + "/link" + suffix);
     expected["huge" + suffix] = "too large: 68719476736 bytes";
     expected["pipe" + suffix] = "not a regular file";
-    expected["link" + suffix] = "a symbolic link";
+    expected["link" + suffix] = suffix == ".journal" ? "a symbolic link" : "too large";
   }
   job.journal(0).identity.world_size = 2'000'000'000;
   save(job.journal(0), place_ + "/ranks.journal");

@@ -6,8 +6,11 @@
 #include <cstring>
 #include <filesystem>
 
+#include "checks/words.h"
 #include "journal/reader.h"
 #include "journal/run_directory.h"
+#include "journal/system.h"
+#include "journal/trust.h"
 #include "slurm/evidence.h"
 #include "slurm/folder_age.h"
 #include "slurm/node_folder.h"
@@ -28,6 +31,21 @@ std::string latest_local_run(const std::string& root) {
   return latest;
 }
 
+// A sentence on the runs that could be read, but that anyone may have put there. Empty if there is none.
+std::string describe_passed_over(const std::string& root) {
+  Words runs;
+  for (const std::string& name : list_directory(root)) {
+    const std::string path = std::filesystem::path(root) / name;
+    struct stat status {};
+    if (name.starts_with(kRunPrefix) && lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+        !may_read_run(root, status) && access(path.c_str(), R_OK | X_OK) == 0)
+      runs.push_back(path);
+  }
+  if (runs.empty()) return "";
+  return fmt::format("passed over {} of other users in {}; name one to read it, such as: guard report {}",
+                     counted(runs.size(), "run"), root, runs.back());
+}
+
 std::vector<JobRun> latest_runs(const std::string& root, const std::string& evidence) {
   const std::string local = latest_local_run(root);
   for (const std::string& folder : list_steps(evidence)) {
@@ -42,6 +60,16 @@ std::vector<JobRun> latest_runs(const std::string& root, const std::string& evid
   return local.empty() ? std::vector<JobRun>() : std::vector<JobRun>{{local}};
 }
 
+// As latest_runs, and tells of other users' runs. Throws if there are only those.
+std::vector<JobRun> latest_trusted_runs(const std::string& root, const std::string& evidence) {
+  std::vector<JobRun> runs = latest_runs(root, evidence);
+  if (const std::string passed_over = describe_passed_over(root); !passed_over.empty()) {
+    if (runs.empty()) throw std::runtime_error(passed_over);
+    fmt::print(stderr, "guard: note: {}\n", passed_over);
+  }
+  return runs;
+}
+
 }  // namespace
 
 std::vector<JobRun> choose_runs(const std::string& given, const Options& options) {
@@ -53,12 +81,12 @@ std::vector<JobRun> choose_runs(const std::string& given, const Options& options
     const bool is_own_later = is_network_file_system(options.directory) &&
                               latest_name(default_directory()) >= latest_name(options.directory);
     const std::string root = is_own_later ? default_directory() : options.directory;
-    if (auto runs = latest_runs(root, evidence_root()); !runs.empty()) return runs;
+    if (auto runs = latest_trusted_runs(root, evidence_root()); !runs.empty()) return runs;
     throw std::runtime_error(
         fmt::format("no run is recorded in {}; set GUARD_DIR as it was for the job", options.directory));
   }
   if (auto runs = runs_of_step(given); !runs.empty()) return runs;
-  if (auto runs = latest_runs(given, given); !runs.empty()) return runs;
+  if (auto runs = latest_trusted_runs(given, given); !runs.empty()) return runs;
   // A folder of checkpoints may well be named after the job.
   const auto name = parse_job_name(given);
   if (name && map_journals(given).empty()) return find_job_runs(*name);
