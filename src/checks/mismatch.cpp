@@ -101,6 +101,36 @@ uint64_t likeness_of(const Mismatch& mismatch) {
   return hash;
 }
 
+// The member made its part of the call, which its ring has since overwritten or its bulletin has left out.
+bool has_lost_its_part(const Member& member, const Mismatch& mismatch) {
+  const Process& process = *member.process;
+  const Call& call = *mismatch.entrants.front().call;
+  if (process.calls.empty() || process.counters.calls <= process.calls.size()) return false;
+  const auto is_of_series = [&](const Call& own) {
+    return own.group == call.group && own.series == call.series && !is_transfer(own.op) &&
+           own.number != kUnnumbered;
+  };
+  const auto oldest = std::ranges::find_if(process.calls, is_of_series);
+  if (oldest != process.calls.end() && oldest->number > call.number) return true;
+  if (oldest != process.calls.end() && process.has_all_calls) return false;
+  return call.series == 0 ? member.group->issued > call.number
+                          : process.calls.front().issued > first_issued(mismatch);
+}
+
+// What is left of a suppressed mismatch may blame other ranks and show other places, and so match no line.
+bool is_remnant(const Mismatch& mismatch) {
+  if (is_transfer(mismatch.entrants.front().call->op)) return false;
+  const auto has_lost_splits = [](const Entrant& entrant) {
+    return entrant.call->splits_end != 0 && entrant.splits.empty();
+  };
+  if (mismatch.difference == Difference::kSplits && std::ranges::any_of(mismatch.entrants, has_lost_splits))
+    return true;
+  return std::ranges::any_of(mismatch.view->observed, [&](int rank) {
+    return !std::ranges::binary_search(mismatch.entrants, rank, {}, &Entrant::rank) &&
+           has_lost_its_part(mismatch.view->members[rank], mismatch);
+  });
+}
+
 std::optional<Mismatch> first_mismatch(const Roster& roster, const GroupView& view, Sieve& sieve) {
   // A suppressed mismatch may come back at every step, and to explain one is slow.
   std::set<uint64_t> suppressed;
@@ -110,7 +140,7 @@ std::optional<Mismatch> first_mismatch(const Roster& roster, const GroupView& vi
         !sieve.may_catch(check::kLaunchMismatch))
       return false;
     const uint64_t likeness = likeness_of(mismatch);
-    return suppressed.contains(likeness) ||
+    return suppressed.contains(likeness) || is_remnant(mismatch) ||
            (sieve.catches(explain_mismatch(mismatch)) && suppressed.insert(likeness).second);
   };
   std::optional<Mismatch> first;

@@ -120,7 +120,9 @@ void Chair::end_round() {
     add_unreachable_ranks(job);
   }
   put_in_order(job);
-  last_ = is_of_everyone ? inquiry_.judge(job) : Inquiry::hear_witnesses(job, site_.run());
+  const Nanos planned = last_.ask_again_at;
+  last_ = is_of_everyone ? inquiry_.judge(job) : Inquiry::hear_witnesses(job, site_);
+  if (!is_of_everyone && last_.is_final) last_.ask_again_at = planned;
   // Calls that differ as expected must not leave those between them uncompared.
   if (last_.has_suppressed) times_excused_.erase(notice_.question.focus.channel);
   if (last_.has_suppressed && last_.has_news) mirror_run(site_.run(), shared_directory_);

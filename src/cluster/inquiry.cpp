@@ -8,7 +8,6 @@
 #include "checks/needs.h"
 #include "journal/call_index.h"
 #include "report/saved.h"
-#include "report/suppression_file.h"
 #include "report/text.h"
 
 namespace guard {
@@ -61,9 +60,10 @@ bool keep_caught_in(const std::string& run, Sieve& sieve) {
 
 }  // namespace
 
-Conclusion Inquiry::hear_witnesses(const Job& job, const std::string& run) {
+Conclusion Inquiry::hear_witnesses(const Job& job, const Site& site) {
+  const std::string& run = site.run();
   const Roster roster(job);
-  Sieve sieve(load_suppressions(run));
+  Sieve sieve(site.suppressions());
   for (const Mismatch& mismatch : find_mismatches(roster, sieve)) {
     if (!is_saved(run, explain_mismatch(mismatch)))
       return {.is_final = false, .ask_again_at = job.now, .focus = focus_on(mismatch)};
@@ -99,7 +99,7 @@ bool Inquiry::defer_for_calls(const Job& job, Sieve& sieve, Conclusion& conclusi
 Conclusion Inquiry::judge(const Job& job) {
   // A rank that has closed its connections records how it ended a moment later.
   constexpr Nanos kForEndings = kSecond;
-  Sieve sieve(load_suppressions(herald_.run()));
+  Sieve sieve(herald_.suppressions());
   std::vector<Finding> findings = run_checks(job, sieve);
   Conclusion conclusion{.ask_again_at = when_losses_settle(job)};
   const auto may_be_mismatch = [&](const Finding& finding) {
@@ -129,7 +129,10 @@ Conclusion Inquiry::judge(const Job& job) {
       conclusion.has_error = conclusion.has_error || finding.severity == Severity::kError;
     }
   }
-  stalls_.update(job, stall);
+  stalls_.update(job, stall, sieve.caught());
+  if (const Nanos look = stalls_.next_look();
+      look != 0 && (conclusion.ask_again_at == 0 || look < conclusion.ask_again_at))
+    conclusion.ask_again_at = look;
   if (stalls_.awaits_answers()) conclusion.ask_again_at = job.now + 8 * kSoon;
   if (findings.empty()) first_seen_.clear();
   return conclusion;

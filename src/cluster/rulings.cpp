@@ -63,6 +63,7 @@ void take_in(const Ruling& ruling, const Meeting& meeting, Site& site, Switchboa
                                                  : replace_finding(site.run(), *finding);
     return;
   }
+  site.restore();
   if (is_error) shared::set_text(switchboard.reporter, ruling.host);
   if (claim_finding(site.run(), *finding)) site.print(render_pointer(*finding, ruling.host, site.run()));
 }
@@ -70,8 +71,11 @@ void take_in(const Ruling& ruling, const Meeting& meeting, Site& site, Switchboa
 }  // namespace
 
 bool Herald::print_once(Finding& finding) {
+  if (said_.contains(finding.key)) return false;
+  site_.restore();
   attach_sources(finding);
   if (!is_news(site_.run(), finding) || !claim_finding(site_.run(), finding)) return false;
+  said_.insert(finding.key);
   site_.print(render(finding, site_.uses_colour(), site_.run()));
   return true;
 }
@@ -107,6 +111,7 @@ bool Herald::rule(Finding& finding) {
 }
 
 void Herald::announce_cleared(const Finding& stall) {
+  said_.erase(stall.key);
   site_.print(render_cleared(stall));
   post(&stall, {});
 }

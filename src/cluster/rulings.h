@@ -15,6 +15,7 @@ class Herald : public Speaker {
   Herald(Meeting& meeting, Site& site, Notice& notice) : meeting_(meeting), site_(site), notice_(notice) {}
 
   std::string run() const override { return site_.run(); }
+  Suppressions suppressions() const { return site_.suppressions(); }
   bool announce(Finding& finding) override;
   void announce_cleared(const Finding& stall) override;
   void ask_for_stacks(const std::vector<int>& ranks, Nanos time) override;
@@ -31,6 +32,7 @@ class Herald : public Speaker {
   Site& site_;
   Notice& notice_;
   std::set<uint64_t> stopped_;
+  std::set<uint64_t> said_;  // by key, for a run that is deleted or cannot be written
 };
 
 // Every node's side: takes in the rulings after number `seen`, up to `latest`.

@@ -9,6 +9,7 @@
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "journal/trust.h"
+#include "report/suppression_file.h"
 
 namespace guard {
 
@@ -30,6 +31,11 @@ uint64_t Site::node() const {
   return hash_of(
       std::string_view(realpath(run().c_str(), path.data()) != nullptr ? path.data() : run().c_str()),
       std::string_view(host_name()));
+}
+
+void Site::restore() const {
+  restore_run(run());
+  if (!run().empty()) save_suppressions(run(), suppressions());
 }
 
 // Ranks are remembered even if someone clears the directory. Workers come and go, and are not.

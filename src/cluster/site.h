@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "checks/suppressions.h"
 #include "journal/reader.h"
 
 namespace guard {
@@ -29,23 +30,30 @@ class Site {
   virtual const std::string& run() const = 0;
   virtual void print(std::string_view text) = 0;
   virtual bool uses_colour() const { return false; }
+  // Not the run's copy, which may be deleted or find no room on the disk.
+  virtual Suppressions suppressions() const { return {}; }
 
   uint64_t node() const;
+  // Makes the run again if it has been deleted.
+  void restore() const;
 };
 
 // The journals in a run on this machine. It prints to stderr.
 class RunSite : public Site {
  public:
-  explicit RunSite(std::string run, bool colour = false) : run_(std::move(run)), colour_(colour) {}
+  explicit RunSite(std::string run, bool colour = false, Suppressions suppressions = {})
+      : run_(std::move(run)), colour_(colour), suppressions_(std::move(suppressions)) {}
 
   std::vector<Resident> residents() override;
   const std::string& run() const override;
   void print(std::string_view text) override;
   bool uses_colour() const override { return colour_; }
+  Suppressions suppressions() const override { return suppressions_; }
 
  private:
   std::string run_;
   bool colour_;
+  Suppressions suppressions_;
   std::map<std::string, Resident> known_;
 };
 

@@ -31,9 +31,38 @@ void StallWatch::close_if_cleared(const Job& job) {
   cleared_.pop_front();
 }
 
-void StallWatch::update(const Job& job, Finding* stall) {
+// A stall may be suppressed for where the awaited rank was, and that rank may since have hung elsewhere.
+void StallWatch::review(const Job& job, std::span<const Finding> suppressed) {
+  constexpr Nanos kShortestPeriod = 2 * kSecond;  // an inspection takes most of a second
+  std::erase_if(excused_until_, [&](const auto& entry) { return entry.second <= job.now; });
+  next_look_ = 0;
+  const auto look_at = [&](Nanos time) { next_look_ = next_look_ == 0 ? time : std::min(next_look_, time); };
+  std::vector<int> due;
+  for (const Finding& stall : suppressed) {
+    if (stall.check != check::kStall) continue;
+    for (const Process& process : job.processes) {
+      if (process.liveness != Liveness::kAlive || process.inspection.taken == 0 ||
+          std::ranges::count(stall.culprits, process.rank()) == 0)
+        continue;
+      const Nanos period = std::clamp<Nanos>(process.identity.stall_after, kShortestPeriod, INT64_MAX / 4);
+      // A rank that has left the place that is known needs time to reach the others.
+      excused_until_[stall.key] = job.now + period;
+      const Nanos stale_at = std::max(std::min(process.inspection.taken, job.now), reviewed_at_) + period;
+      stale_at <= job.now ? due.push_back(process.rank()) : look_at(stale_at);
+    }
+  }
+  for (const auto& [key, until] : excused_until_) look_at(until);
+  if (due.empty() || awaits_answers()) return;
+  reviewed_at_ = job.now;
+  speaker_.ask_for_stacks(due, job.now);
+}
+
+void StallWatch::update(const Job& job, Finding* stall, std::span<const Finding> suppressed) {
   close_if_cleared(job);
-  if (stall == nullptr || open_ || is_saved(speaker_.run(), *stall)) {
+  review(job, suppressed);
+  if (stall == nullptr || open_ ||
+      (stall->severity != Severity::kError && excused_until_.contains(stall->key)) ||
+      is_saved(speaker_.run(), *stall)) {
     asked_at_ = 0;
     return;
   }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <optional>
+#include <span>
 
 #include "checks/finding.h"
 #include "journal/snapshot.h"
@@ -28,18 +30,25 @@ class StallWatch {
  public:
   explicit StallWatch(Speaker& speaker) : speaker_(speaker) {}
 
-  // `stall` is what the checks find in `job` now, if anything.
-  void update(const Job& job, Finding* stall);
+  // `stall` is what the checks find in `job` now, if anything, beside the findings that are `suppressed`.
+  void update(const Job& job, Finding* stall, std::span<const Finding> suppressed = {});
+
+  // When a stall that is suppressed, or just was, needs another update. Zero if there is none.
+  Nanos next_look() const { return next_look_; }
 
   bool awaits_answers() const { return asked_at_ != 0; }
   bool is_open() const { return open_.has_value(); }
 
  private:
   void close_if_cleared(const Job& job);
+  void review(const Job& job, std::span<const Finding> suppressed);
 
   Speaker& speaker_;
   Nanos asked_at_ = 0;
-  std::optional<Finding> open_;  // printed by this speaker, and not yet cleared
+  Nanos reviewed_at_ = 0;
+  Nanos next_look_ = 0;
+  std::map<uint64_t, Nanos> excused_until_;  // by the key of a stall that was suppressed
+  std::optional<Finding> open_;              // printed by this speaker, and not yet cleared
   std::deque<Finding> cleared_;
 };
 

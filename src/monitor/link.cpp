@@ -26,7 +26,7 @@ uint64_t holder_name(const Identity& identity) { return hash_of(identity.pid, id
 void* run_delegate(void* argument) {
   Link& link = *static_cast<Link*>(argument);
   Switchboard& switchboard = *link.switchboard;
-  RunSite site(link.run, use_colour());
+  RunSite site(link.run, use_colour(), state().suppressions);
   std::optional<Delegate> delegate;
   for (;;) {
     const uint32_t rung = shared::load(switchboard.doorbell);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "checks/checks.h"
 #include "cluster/batch_watch.h"
 #include "cluster/stall_watch.h"
 #include "journal/dtype.h"
@@ -211,8 +212,10 @@ class Watchdog {
   void analyse() {
     shared::store(own_journal().vitals.analysed, now());
     const Job job = observe_job();
+    Sieve sieve(state().suppressions);
     std::vector<Finding> findings =
-        link_state() == LinkState::kLinked ? std::vector<Finding>() : check_job(job);
+        link_state() == LinkState::kLinked ? std::vector<Finding>() : run_checks(job, sieve);
+    keep_caught(sieve);
     Finding* stall = nullptr;
     for (Finding& finding : findings) {
       if (finding.check == check::kStall) {
@@ -222,7 +225,7 @@ class Watchdog {
         enforce(finding);
       }
     }
-    stalls_.update(job, stall);
+    stalls_.update(job, stall, sieve.caught());
   }
 
   uint32_t alarm_ = 0;

@@ -122,6 +122,26 @@ def test_across_nodes(cluster, suppress, mode):
     job.assert_verdict("collective-mismatch", [1], line_of(PROGRAM, "unknown"))
 
 
+def test_the_lines_outlast_the_run_across_nodes(cluster, suppress):
+    steps = "shares_a_flag", "waits_for_a_checkpoint", "deletes_the_run", "shares_a_flag", "gathers_another_shape"
+    job = cluster([0], [1]).play(*steps, program=PROGRAM, GUARD_MODE="strict", **suppress(KNOWN)).wait()
+    assert 0 not in job.statuses
+    assert line_of(PROGRAM, "unknown") in job.output and line_of(PROGRAM, "known") not in job.output
+    report = job.nodes[0].report()
+    assert KNOWN in counts(report) and "gather different shapes" in report["findings"][0]["summary"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_rank_that_hangs_after_a_known_stall_is_reported(job, cluster, suppress, nodes):
+    variables = suppress("stall:save_checkpoint") | {"GUARD_STALL": "1"}
+    if nodes == 1:
+        job.forked(PROGRAM, 2, "hangs_after_a_checkpoint", **variables).wait()
+    else:
+        job = cluster([0], [1]).play("hangs_after_a_checkpoint", program=PROGRAM, **variables).wait().nodes[0]
+    assert set(job.statuses) == {0} and "in loads_a_batch" in job.stderr and "save_checkpoint" not in job.stderr
+
+
 @pytest.mark.gpu
 def test_on_nccl(gpu_job, suppress):
     gpu_job.forked(PROGRAM, 2, "shares_a_flag", BACKEND="nccl", **suppress(KNOWN)).wait().assert_healthy()

@@ -1,6 +1,7 @@
 """Faults that a job can live with, and others that it cannot. On Gloo, or with BACKEND=nccl."""
 
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -37,6 +38,25 @@ def save_checkpoint():
 def waits_for_a_checkpoint(rank):
     if rank == 0:
         save_checkpoint()
+    dist.barrier()
+
+
+def loads_a_batch():
+    """It lasts until a stall has been reported."""
+    while not list(Path(os.environ["GUARD_DIR"]).glob("*/stall-*.finding")):
+        time.sleep(0.05)
+
+
+def hangs_after_a_checkpoint(rank):
+    if rank == 0:
+        save_checkpoint()
+        loads_a_batch()
+    dist.barrier()
+
+
+def deletes_the_run(rank):
+    for run in Path(os.environ["GUARD_DIR"]).glob("run-*"):
+        shutil.rmtree(run, ignore_errors=True)
     dist.barrier()
 
 

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "checks/places.h"
+#include "cluster/stall_watch.h"
 #include "made_job.h"
 #include "report/run_findings.h"
 #include "report/saved.h"
@@ -85,6 +86,30 @@ TEST(SuppressedMismatch, HidesNoLaterOneOnItsGroup) {
   EXPECT_EQ(sieve.caught().size(), 1);
 }
 
+TEST(SuppressedMismatch, StaysSoWhenSomeRanksHaveOverwrittenIt) {
+  MadeJob job(4);
+  const auto broadcast = [&](int odd, const std::vector<int>& ranks) {
+    for (const int rank : ranks)
+      job.end(rank,
+              job.issue(rank, collective(Op::kBroadcast, tensor({4}, rank == odd ? kInt32 : kFloat32), 0)));
+  };
+  Sieve sieve(suppressions_in("collective-mismatch:rank 1 *"));
+  broadcast(1, {0, 1, 2, 3});
+  EXPECT_THAT(run_checks(job.snapshot(), sieve), IsEmpty());
+  const uint64_t pair = job.add_group({0, 3});
+  for (size_t i = 0; i < Journal::kCalls; ++i) {
+    for (const int rank : {0, 3}) job.end(rank, job.issue(rank, collective(Op::kBarrier), at_line(2), pair));
+  }
+  EXPECT_THAT(checks_of(job), ElementsAre("collective-mismatch"));
+  EXPECT_THAT(run_checks(job.snapshot(), sieve), IsEmpty());
+
+  // Rank 3 has yet to make this one, which is not to have lost it.
+  broadcast(2, {0, 1, 2});
+  const std::vector<Finding> findings = run_checks(job.snapshot(), sieve);
+  ASSERT_EQ(findings.size(), 1);
+  EXPECT_THAT(render(findings[0], false), HasSubstr("#2"));
+}
+
 TEST(SuppressedMismatch, DoesNotStandForOtherGroups) {
   MadeJob job(2);
   for (int i = 0; i < 6; ++i) broadcast_two_dtypes(job, in_function("known"), job.add_group({0, 1}));
@@ -121,6 +146,45 @@ TEST(SuppressedStall, HidesNoYoungerOne) {
   EXPECT_THAT(job.findings().at(0).culprits, ElementsAre(1));
   Sieve sieve(suppressions_in("stall:known"));
   EXPECT_THAT(run_checks(job.snapshot(), sieve).at(0).culprits, ElementsAre(3));
+}
+
+struct CountingSpeaker : Speaker {
+  std::string run() const override { return "/nonexistent"; }
+  bool announce(Finding& /*finding*/) override { return ++announced != 0; }
+  void announce_cleared(const Finding& /*stall*/) override {}
+  void ask_for_stacks(const std::vector<int>& /*ranks*/, Nanos /*time*/) override { ++asked; }
+
+  int announced = 0;
+  int asked = 0;
+};
+
+TEST(SuppressedStall, IsLookedAtAgainAndReportedOnceTheRankHasStayedElsewhere) {
+  MadeJob made(2);
+  made.wait(0, made.issue(0, collective(Op::kBarrier)));
+  made.pass(61 * kSecond);
+  std::vector<Finding> stalls = made.findings();
+  ASSERT_EQ(stalls.size(), 1);
+  Job job = made.snapshot();
+  Nanos& inspected = job.processes[1].inspection.taken;
+  const Nanos period = job.processes[1].identity.stall_after;
+  CountingSpeaker speaker;
+  StallWatch watch(speaker);
+
+  inspected = job.now;
+  watch.update(job, nullptr, stalls);
+  EXPECT_EQ(speaker.asked, 0);
+  ASSERT_EQ(watch.next_look(), job.now + period);
+  job.now += period;
+  for (int i = 0; i < 2; ++i) watch.update(job, nullptr, stalls);
+  EXPECT_EQ(speaker.asked, 1);
+
+  inspected = job.now += kSecond;
+  watch.update(job, stalls.data());
+  EXPECT_EQ(speaker.announced, 0);
+  inspected = job.now = watch.next_look();
+  watch.update(job, stalls.data());
+  EXPECT_EQ(speaker.announced, 1);
+  EXPECT_EQ(watch.next_look(), 0);
 }
 
 class SuppressedInRun : public ::testing::Test {
