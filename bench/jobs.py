@@ -22,5 +22,17 @@ def rank_environments(ranks: int, directory: str, variables: dict[str, str]) -> 
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(ranks), "GUARD_DIR": directory}
-    return [os.environ | job | {"OMP_NUM_THREADS": "1"} | variables | {"RANK": str(rank)} for rank in range(ranks)]
+    own = ("GUARD_", "LD_PRELOAD", "TORCH_DISTRIBUTED_DEBUG")
+    job = {name: value for name, value in os.environ.items() if not name.startswith(own)}
+    job |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(ranks), "OMP_NUM_THREADS": "1"}
+    # Ranks that record in different directories are different nodes to libguard.
+    nodes = int(variables.get("NODES", 1))
+    return [
+        job | variables | {"RANK": str(rank), "GUARD_DIR": f"{directory}/node{rank % nodes}"} for rank in range(ranks)
+    ]
+
+
+def check_guarded(directory: str) -> None:
+    """A libguard that was not loaded, or had switched itself off, would look cheap."""
+    if not any(Path(directory).glob("node*/run-*/*.journal")):
+        raise SystemExit(f"{LIBRARY} has recorded nothing, so there is no cost to measure")

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from jobs import BUILD, HERE, LIBRARY, STANDINS, has_standins, rank_environments
+from jobs import BUILD, HERE, LIBRARY, STANDINS, check_guarded, has_standins, rank_environments
 
 NULL_GLOO = str(BUILD / "libnull_gloo.so")
 NULL_CUDA = str(BUILD / "libnull_cuda.so")
@@ -25,7 +25,10 @@ def run_ranks(directory: str, preload: list[str], *arguments: str, **variables: 
         for environment in rank_environments(count, directory, variables)
     ]
     try:
-        return [float(rank.communicate(timeout=600)[0].split()[-1]) for rank in ranks][0]
+        outputs = [rank.communicate(timeout=600)[0] for rank in ranks]
+        if LIBRARY in preload:
+            check_guarded(directory)
+        return [float(output.split()[-1]) for output in outputs][0]
     finally:
         for rank in ranks:
             rank.kill()
@@ -41,8 +44,8 @@ def added(preload: list[str], *arguments: str, runs: int = 1, **variables: str) 
     return min(guarded) - min(plain)
 
 
-def added_over_null_cuda(*arguments: str) -> float:
-    return added([NULL_CUDA], *arguments, runs=3, BACKEND="", GUARD_CUPTI="off", PERCENTILE="5", **STANDINS)
+def added_over_null_cuda(*arguments: str, runs: int = 1, percentile: str = "5") -> float:
+    return added([NULL_CUDA], *arguments, runs=runs, BACKEND="", GUARD_CUPTI="off", PERCENTILE=percentile, **STANDINS)
 
 
 def added_over_nccl(name: str, **variables: str) -> float:
@@ -71,7 +74,7 @@ def start_up_ms() -> float:
 def seconds_to_report(check: str) -> float:
     with tempfile.TemporaryDirectory() as directory:
         began = run_ranks(directory, [LIBRARY], "hang", check)
-        return next(Path(directory).glob(f"run-*/{check}-*.finding")).stat().st_mtime - began
+        return next(Path(directory).glob(f"node0/run-*/{check}-*.finding")).stat().st_mtime - began
 
 
 def show(name: str, value: float, unit: str, budget: float | None = None) -> bool:
@@ -97,9 +100,12 @@ BENCHMARKS: dict[str, list[tuple[str, Callable[[], float], str, float | None]]] 
         ),
         ("all_reduce in a world of 2", lambda: added_in_world(2, here=2), "ns", 250),
         ("in a world of 16,384, with 2 here", lambda: added_in_world(16384, here=2), "ns", 250),
-        ("in a world of 16,384, with 8 here", lambda: added_in_world(16384, here=8), "ns", 250),
+        ("the same with 6 more here, asleep", lambda: added_in_world(16384, here=8), "ns", 250),
     ],
-    "idle": [("an idle monitor", idle_percent, "%", 0.1)],
+    "idle": [
+        ("an idle monitor", idle_percent, "%", 0.1),
+        ("the same in the chair of two nodes", lambda: idle_percent(NODES="2"), "%", 0.1),
+    ],
     "cuda-idle": [("an idle monitor with NCCL", lambda: idle_percent(BACKEND="nccl", **STANDINS), "%", 0.1)],
     "index": [("index_select, 5th percentile", lambda: added([], "index", PERCENTILE="5"), "ns", None)],
     "start": [("starting /bin/true", start_up_ms, "ms", 2)],
@@ -112,8 +118,9 @@ BENCHMARKS: dict[str, list[tuple[str, Callable[[], float], str, float | None]]] 
         ("time to report a lost rank", lambda: seconds_to_report("rank-lost"), "s", 5),
     ],
     "launch": [
-        ("launch without CUPTI, 5th percentile", lambda: added_over_null_cuda("launch", "0"), "ns", 30),
-        ("the same with cudaGetLastError", lambda: added_over_null_cuda("launch", "1"), "ns", None),
+        ("launch without CUPTI, 5th percentile", lambda: added_over_null_cuda("launch", "0", runs=3), "ns", 30),
+        ("the same, median", lambda: added_over_null_cuda("launch", "0", percentile="50"), "ns", None),
+        ("with cudaGetLastError, 5th percentile", lambda: added_over_null_cuda("launch", "1", runs=3), "ns", None),
     ],
     "cuda-index": [("CUDA index_select, 5th percentile", lambda: added_over_null_cuda("cuda_index"), "ns", 2000)],
     "nccl": [

@@ -16,18 +16,18 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from jobs import HERE, LIBRARY, STANDINS, has_standins, rank_environments
+from jobs import HERE, LIBRARY, STANDINS, check_guarded, has_standins, rank_environments
 
 # PyTorch has the Flight Recorder on by default.
 NO_RECORDER = {"TORCH_FR_BUFFER_SIZE": "0", "TORCH_NCCL_TRACE_BUFFER_SIZE": "0"}
-BASELINE = "No tool"
+BASELINE, GUARD, RECORDER = "No tool", "libguard `on`", "Flight Recorder"
 TOOLS = {
     BASELINE: NO_RECORDER,
     "No tool, again": NO_RECORDER,
-    "libguard `on`": NO_RECORDER | {"LD_PRELOAD": LIBRARY},
+    GUARD: NO_RECORDER | {"LD_PRELOAD": LIBRARY},
     "libguard `on`, no CUPTI": NO_RECORDER | {"LD_PRELOAD": LIBRARY, "GUARD_CUPTI": "off"},
     "libguard `strict`": NO_RECORDER | {"LD_PRELOAD": LIBRARY, "GUARD_MODE": "strict"},
-    "Flight Recorder": {"TORCH_FR_BUFFER_SIZE": "2000"},
+    RECORDER: {"TORCH_FR_BUFFER_SIZE": "2000"},
     "`DETAIL`": NO_RECORDER | {"TORCH_DISTRIBUTED_DEBUG": "DETAIL"},
 }
 
@@ -43,8 +43,9 @@ class Workload:
 
 WORKLOADS = [
     Workload("all_reduce", "Gloo `all_reduce`", warm_up=2100, timed=50, counted=200),
-    Workload("transformer", "DDP transformer step", warm_up=15, timed=3, counted=2),
-    Workload("launches", "Launch-bound step", warm_up=120, timed=5, counted=5),
+    Workload("transformer", "DDP transformer step, one bucket", warm_up=15, timed=5, counted=3),
+    Workload("many_buckets", "The same, small buckets", warm_up=5, timed=5, counted=3),
+    Workload("launches", "Launch-bound step", warm_up=20, timed=5, counted=5),
 ]
 STARTS, TURNS, COUNTS = 3, 25, 5
 
@@ -94,7 +95,8 @@ def started(tool: str, counting: bool = False) -> Iterator[Job]:
         ]
         try:
             yield Job(ranks, Path(directory))
-            # A guard that had switched itself off would look cheap.
+            if "LD_PRELOAD" in variables:
+                check_guarded(directory)
             if complaint := re.search(r"libguard: .*", Path(errors.name).read_text()):
                 raise SystemExit(f"{tool} was not silent: {complaint[0]}")
         finally:
@@ -150,6 +152,23 @@ def print_table(unit: str, workloads: list[Workload], samples: Samples) -> None:
         print(f"| {tool} | {' | '.join(cells)} |", flush=True)
 
 
+def meets_budgets(counts: Samples) -> bool:
+    """By instructions, since the times cannot tell such small differences apart."""
+
+    def added(tool: str, workload: Workload) -> float:
+        baseline = statistics.median(counts[BASELINE][workload.name])
+        return statistics.median(counts[tool][workload.name]) / baseline - 1
+
+    collective, *steps = WORKLOADS[:3]
+    budgets = [(workload, "0.5%", 0.005) for workload in steps]
+    budgets += [(workload, "the Flight Recorder's", added(RECORDER, workload)) for workload in (collective, *steps)]
+    met = [added(GUARD, workload) <= most for workload, _, most in budgets]
+    print()
+    for (workload, name, _), within in zip(budgets, met, strict=True):
+        print(f"{workload.title}: {'within' if within else 'OVER'} {name}")
+    return all(met)
+
+
 MEASURES = {"times": ("Microseconds", measure_times), "instructions": ("Instructions", count_instructions)}
 
 
@@ -158,9 +177,13 @@ def main(names: list[str]) -> int:
         print(f"There is no measure {unknown[0]}. Choose from: {' '.join(MEASURES)}", file=sys.stderr)
         return 2
     workloads = [workload for workload in WORKLOADS if workload.name != "launches" or has_standins()]
+    status = 0
     for unit, measure in (MEASURES[name] for name in names or MEASURES):
-        print_table(unit, workloads, measure(workloads))
-    return 0
+        samples = measure(workloads)
+        print_table(unit, workloads, samples)
+        if measure is count_instructions and not meets_budgets(samples):
+            status = 1
+    return status
 
 
 if __name__ == "__main__":

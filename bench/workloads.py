@@ -1,8 +1,7 @@
-"""One rank of side_by_side.py. For each line "WORKLOAD STEPS" that it reads, it prints a step's median nanoseconds."""
+"""One rank of side_by_side.py. For each line "WORKLOAD STEPS" that it reads, it prints a step's mean nanoseconds."""
 
 import functools
 import os
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -29,18 +28,23 @@ def training_step(model: nn.Module, optimizer: torch.optim.Optimizer, loss: Call
     return step
 
 
-def transformer() -> Step:
+def transformer(bucket_mib: float = 25) -> Step:
     """Far smaller than a real model, so that libguard's share is as large as it gets."""
     words, width = 100, 32
     layer = nn.TransformerEncoderLayer(width, nhead=4, dim_feedforward=2 * width, dropout=0, batch_first=True)
     layers = nn.Sequential(nn.Embedding(words, width), nn.TransformerEncoder(layer, 2), nn.Linear(width, words))
-    model = DistributedDataParallel(layers)
+    model = DistributedDataParallel(layers, bucket_cap_mb=bucket_mib)
     ids = torch.randint(words, (2, 16), generator=torch.Generator().manual_seed(dist.get_rank()))
     return training_step(
         model,
         torch.optim.AdamW(model.parameters()),
         lambda: nn.functional.cross_entropy(model(ids).flatten(0, 1), ids.flatten()),
     )
+
+
+def many_buckets() -> Step:
+    """The buckets shrink with the model, to the size of one attention layer's weights, as at a width of 1,280."""
+    return transformer(bucket_mib=4 * 32 * 32 * 4 / 2**20)
 
 
 def launches() -> Step:
@@ -56,16 +60,15 @@ def launches() -> Step:
 
 @functools.cache
 def prepared(workload: str) -> Step:
-    return {"all_reduce": all_reduce, "transformer": transformer, "launches": launches}[workload]()
+    makers: list[Callable[[], Step]] = [all_reduce, transformer, many_buckets, launches]
+    return next(make for make in makers if make.__name__ == workload)()
 
 
-def median_time(step: Step, steps: int) -> float:
-    times = []
+def mean_time(step: Step, steps: int) -> float:
+    start = time.perf_counter_ns()
     for _ in range(steps):
-        start = time.perf_counter_ns()
         step()
-        times.append(time.perf_counter_ns() - start)
-    return statistics.median(times)
+    return (time.perf_counter_ns() - start) / steps
 
 
 def main() -> None:
@@ -75,7 +78,7 @@ def main() -> None:
     dist.init_process_group("gloo")
     for line in sys.stdin:
         workload, steps = line.split()
-        print(at_depth(PYTHON_DEPTH - 6, functools.partial(median_time, prepared(workload), int(steps))), flush=True)
+        print(at_depth(PYTHON_DEPTH - 6, functools.partial(mean_time, prepared(workload), int(steps))), flush=True)
     dist.destroy_process_group()
 
 

@@ -90,8 +90,7 @@ class Watchdog {
       shielded([&] { request != answers_.load() ? say_farewell() : tick(); });
       has_open_stall_ = stalls_.is_open();
       answers_ = request;
-      await_bell(alarm_, rung, kTick);
-      note_suspension(now());
+      rest(rung);
     }
     has_gone_ = true;
   }
@@ -120,7 +119,16 @@ class Watchdog {
     return 3 * kSecond + (switchboard != nullptr ? switchboard->patience() : 0);
   }
 
-  // A suspension may begin while this thread rests or while it works.
+  void rest(uint32_t rung) {
+    const Nanos start = now();
+    // A suspension may also begin during the work, but work that is always slow must not put off every stall.
+    const Nanos resumed = shared::load(own_journal().vitals.resumed);
+    if (resumed == 0 || awake_at_ - resumed > 2 * state().options.stall_after) note_suspension(start);
+    awake_at_ = start;
+    await_bell(alarm_, rung, kTick);
+    note_suspension(now());
+  }
+
   void note_suspension(Nanos time) {
     const Nanos last = std::exchange(awake_at_, time);
     if (last != 0 && time - last > kTick + 2 * kSecond) shared::store(own_journal().vitals.resumed, time);
