@@ -7,6 +7,7 @@ import contextlib
 import os
 import random
 import re
+import select
 import statistics
 import subprocess
 import sys
@@ -59,10 +60,14 @@ class Job:
     def run(self, workload: Workload, steps: int) -> float:
         for rank in self.ranks:
             print(workload.name, steps, file=rank.stdin, flush=True)
-        answers = [rank.stdout.readline() for rank in self.ranks if rank.stdout]
-        if not all(answers):
-            raise SystemExit(f"A rank died in {workload.name}:\n{(self.directory / 'errors').read_text()[-3000:]}")
-        return float(answers[0])
+        answers = {rank.stdout: "" for rank in self.ranks if rank.stdout}
+        # A rank whose peer has died may wait for half an hour.
+        while awaited := [output for output, answer in answers.items() if not answer]:
+            ready = select.select(awaited, [], [])[0][0]
+            answers[ready] = ready.readline()
+            if not answers[ready]:
+                raise SystemExit(f"A rank died in {workload.name}:\n{(self.directory / 'errors').read_text()[-3000:]}")
+        return float(next(iter(answers.values())))
 
     def tell_callgrind(self, *command: str) -> None:
         subprocess.run(["vgdb", f"--pid={self.ranks[0].pid}", *command], check=True, capture_output=True)
@@ -84,7 +89,7 @@ def started(tool: str, counting: bool = False) -> Iterator[Job]:
         variables = TOOLS[tool] | (STANDINS if has_standins() else {}) | {"PYTHONHASHSEED": "0", "GUARD_STALL": "3600"}
         ranks = [
             subprocess.Popen(
-                [*wrapper, sys.executable, str(HERE / "workloads.py")],
+                [*wrapper, sys.executable, str(HERE / "workloads.py"), f"{directory}/store"],
                 env=environment,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -75,7 +75,9 @@ def main() -> None:
     if os.environ.get("TORCH_DISTRIBUTED_DEBUG") == "DETAIL":
         # From PyTorch 2.8 this takes DETAIL's wrapper for a Gloo group, and crashes. It only logs, and only once.
         dist.Logger.set_construction_data_and_log = lambda *_: None
-    dist.init_process_group("gloo")
+    # Under valgrind rank 0 takes so long to start that another program could take a free port first.
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    dist.init_process_group("gloo", init_method=f"file://{sys.argv[1]}", rank=rank, world_size=size)
     for line in sys.stdin:
         workload, steps = line.split()
         print(at_depth(PYTHON_DEPTH - 6, functools.partial(mean_time, prepared(workload), int(steps))), flush=True)
