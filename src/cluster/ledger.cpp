@@ -14,7 +14,7 @@ constexpr Nanos kRemembered = 15 * kSecond;
 
 }  // namespace
 
-uint32_t signature_of(const Call& call) {
+uint32_t tallied_signature(const Call& call) {
   if (call.batch != 0) return call.batch;
   const TensorInfo& tensor = call.tensor;
   // Gloo lets a receive be longer than its message.
@@ -75,7 +75,7 @@ void Ledger::enter(Book& book, const Journal& journal, const Call& call,
     if (read_splits(journal, call, membership.size, splits))
       balance = balance_of(call, membership.rank, splits);
   }
-  account.chain.add(call.number, signature_of(call), balance);
+  account.chain.add(call.number, tallied_signature(call), balance);
   book.history.add(call, channel);
 }
 

@@ -13,6 +13,7 @@ namespace guard::fuzz {
 using Seeds = std::multimap<std::string, std::string>;
 
 inline std::string unpacked(const std::filesystem::path& file) {
+  // NOLINTNEXTLINE(bugprone-command-processor): the file is one of the tree's own samples.
   FILE* pipe = popen(("xz -dc '" + file.string() + "'").c_str(), "r");
   std::string content;
   std::vector<char> block(1 << 16);

@@ -67,3 +67,19 @@ def test_the_architecture_and_the_recipes_name_real_files_and_quote_real_code():
     code = " ".join(word for path in sources() for word in path.read_text().split())
     quotes = [" ".join(quote.split()) for quote in re.findall(r"```cpp(.*?)```", RECIPES.read_text(), re.S)]
     assert quotes and [quote for quote in quotes if quote not in code] == []
+
+
+def test_no_two_headers_declare_the_same_name():
+    """Folders compile apart, so the linker would silently keep one of two inline definitions."""
+    owners = {}
+    for header in SOURCE.rglob("*.h"):
+        text = header.read_text()
+        if "namespace guard {" not in text:
+            continue
+        types = re.findall(r"^(?:struct|class|enum class) (\w+)[^;\n]*\{", text, re.M)
+        functions = re.findall(r"^[\w\[][^(=\n]* (\w+)\(([^)]*)\)", text, re.M)
+        unnamed = [f"{name}({re.sub(r' [a-z_]+( = [^,]*)?(?=,|$)', '', given)})" for name, given in functions]
+        for name in types + unnamed:
+            owners.setdefault(name, set()).add(header.relative_to(SOURCE))
+    assert len(owners) > 500
+    assert {name: headers for name, headers in owners.items() if len(headers) > 1} == {}
