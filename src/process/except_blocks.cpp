@@ -12,17 +12,10 @@ namespace {
 
 using Initialiser = int(void* self, void* arguments, void* keywords);
 
-// PyMethodDef, of the stable ABI.
-struct MethodDefinition {
-  const char* name;
-  void* (*function)(void* self, void* arguments);
-  int flags;
-  const char* documentation;
-};
+using python::MethodDefinition;
 
 constinit Import<void*> system_exit_type("PyExc_SystemExit");
 constinit Import<void*(void*, int)> slot_of_type("PyType_GetSlot");
-constinit Import<void*(const char*)> import_module("PyImport_ImportModule");
 constinit Import<void*(MethodDefinition*, void*, void*)> new_builtin("PyCFunction_NewEx");
 constinit Import<int(void*, void*)> append_to_list("PyList_Append");
 constinit Import<void*(const char*, ...)> build_value("Py_BuildValue");
@@ -66,7 +59,7 @@ void watch_system_exit() {
 void watch_collections() {
   constexpr int kTakesTuple = 1;  // METH_VARARGS
   static constinit MethodDefinition definition{"libguard", on_collection, kTakesTuple, nullptr};
-  const python::Reference callbacks = python::attribute(python::own(import_module("gc")).get(), "callbacks");
+  const python::Reference callbacks = python::attribute(python::imported("gc").get(), "callbacks");
   const python::Reference callback = python::own(new_builtin(&definition, nullptr, nullptr));
   if (callbacks && callback && append_to_list(callbacks.get(), callback.get()) != 0) python::own(nullptr);
 }
@@ -76,8 +69,8 @@ void watch_collections() {
 void set_except_block_handler(ExceptBlockHandler* handler) { except_block_handler = handler; }
 
 void look_into_except_blocks() {
-  if (python_layout() == nullptr || !system_exit_type || !slot_of_type || !import_module || !new_builtin ||
-      !append_to_list || !build_value)
+  if (python_layout() == nullptr || !system_exit_type || !slot_of_type || !new_builtin || !append_to_list ||
+      !build_value)
     return;
   watch_system_exit();
   watch_collections();

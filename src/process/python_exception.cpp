@@ -10,6 +10,7 @@
 #include "journal/system.h"
 #include "process/deepspeed_config.h"
 #include "process/except_blocks.h"
+#include "process/id_builtin.h"
 #include "process/python_objects.h"
 #include "process/python_stack.h"
 #include "process/recording.h"
@@ -134,6 +135,8 @@ int on_audit_event(const char* event, void* arguments, void* /*data*/) {
       report_caught_by_spawn();
     } else if (event[0] == 'o' && strcmp(event, "object.__getattr__") == 0) {
       note_attribute_read(tuple_item(arguments, 1));
+    } else if (event[0] == 's' && strcmp(event, "sys.addaudithook") == 0) {
+      audit_id_again();
     }
   } catch (const std::bad_alloc&) {
     // The program's own traceback still follows.
@@ -182,7 +185,11 @@ void watch_uncaught_exceptions(ExceptionHandler* handler) {
   exception_handler = handler;
   const auto add_hook = [](void* /*unused*/) {
     if (watching.exchange(true)) return 0;
-    if (add_audit_hook(on_audit_event, nullptr) != 0) clear_error();
+    spare_id_the_audit();
+    if (add_audit_hook(on_audit_event, nullptr) != 0) {
+      clear_error();
+      audit_id_again();
+    }
     look_into_except_blocks();
     return 0;
   };

@@ -5,6 +5,7 @@
 namespace guard::python {
 namespace {
 
+constinit Import<void*(const char*)> import_module("PyImport_ImportModule");
 constinit Import<void*(void*, const char*)> get_attribute("PyObject_GetAttrString");
 constinit Import<void*(void*, ssize_t)> get_item("PySequence_GetItem");
 constinit Import<void*(void*, const char*)> get_entry("PyMapping_GetItemString");
@@ -27,6 +28,8 @@ Reference own(void* object) {
   if (object == nullptr) clear_error();
   return Reference(object);
 }
+
+Reference imported(const char* module) { return own(import_module(module)); }
 
 Reference attribute(void* object, const char* name) {
   return object == nullptr ? nullptr : own(get_attribute(object, name));

@@ -12,9 +12,18 @@ struct Drop {
 };
 using Reference = std::unique_ptr<void, Drop>;
 
+// PyMethodDef, of the stable ABI.
+struct MethodDefinition {
+  const char* name;
+  void* (*function)(void* self, void* arguments);
+  int flags;
+  const char* documentation;
+};
+
 // Takes what a function of Python's has returned.
 Reference own(void* object);
 
+Reference imported(const char* module);
 Reference attribute(void* object, const char* name);
 Reference item(void* sequence, int64_t index);
 Reference entry(void* mapping, const char* key);

@@ -171,5 +171,37 @@ def program(label):
     subprocess.run([sys.executable, "-c", f"import attaching; attaching.classify({label})"], cwd=HERE, check=True)
 
 
+def calls_id(hook_comes):
+    """Tells whether id() takes libguard's short cut, and then all that a program could notice of that."""
+    classify(0)
+    seen, known, subject = [], {id: "known"}, object()
+
+    def add_hook(moment):
+        if moment == hook_comes:
+            sys.addaudithook(lambda event, arguments: seen.append((event, *arguments)))
+
+    def identify():
+        # Often enough for the interpreter to specialise the call.
+        return {id(subject) for _ in range(2000)}
+
+    def complaint(*arguments, **keywords):
+        try:
+            return id(*arguments, **keywords)
+        except TypeError as error:
+            return str(error)
+
+    expected = identify()
+    add_hook("before")
+    if "ATTACHES" in os.environ:
+        libguard.attach()
+    is_cut_short = ctypes.pythonapi.PyCFunction_GetFlags(ctypes.py_object(id)) != 8  # METH_O
+    identify()
+    add_hook("after")
+    same = identify() == expected
+    events = [event for event in seen if event == ("builtins.id", *expected) or "libguard" in event[0]]
+    complaints = [complaint(), complaint(1, 2), complaint(1, obj=2)]
+    tell([is_cut_short, [same, len(events), known[id], repr(id), id.__doc__, complaints]])
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])
