@@ -69,7 +69,7 @@ def collective_in_world(size: str) -> float:
 
 
 def idle() -> float:
-    """Percent of a core that libguard's threads use while the program sleeps."""
+    """Percent of a core that libguard's threads use while the program sleeps, in the rank where that is most."""
 
     def used() -> int:
         own = [task for task in Path("/proc/self/task").iterdir() if "guard" in (task / "comm").read_text()]
@@ -83,7 +83,10 @@ def idle() -> float:
     time.sleep(5)
     before, seconds = used(), 15
     time.sleep(seconds)
-    return (used() - before) / (seconds * 1e9) * 100
+    percent = torch.tensor([(used() - before) / (seconds * 1e9) * 100]).to(tensor.device)
+    time.sleep(3)
+    dist.all_reduce(percent, dist.ReduceOp.MAX)
+    return percent.item()
 
 
 def index() -> float:

@@ -104,7 +104,8 @@ BENCHMARKS: dict[str, list[tuple[str, Callable[[], float], str, float | None]]] 
     ],
     "idle": [
         ("an idle monitor", idle_percent, "%", 0.1),
-        ("the same in the chair of two nodes", lambda: idle_percent(NODES="2"), "%", 0.1),
+        ("the same on two nodes of one rank", lambda: idle_percent(NODES="2"), "%", 0.1),
+        ("the same on two nodes of eight ranks", lambda: idle_percent(NODES="2", WORLD_SIZE="16"), "%", 0.1),
     ],
     "cuda-idle": [("an idle monitor with NCCL", lambda: idle_percent(BACKEND="nccl", **STANDINS), "%", 0.1)],
     "index": [("index_select, 5th percentile", lambda: added([], "index", PERCENTILE="5"), "ns", None)],

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "cluster/lull.h"
 #include "cluster/mirror.h"
 #include "journal/system.h"
 
@@ -22,7 +23,7 @@ Chair::Chair(Meeting& meeting, Site& site, Notice notice, std::string written, s
   notice_.chair = meeting.index;
   // A node that fails to take the chair again and again must not spin.
   next_step_ = now() + 10 * kMillisecond;
-  notice_.is_vacant = notice_.is_asking = notice_.is_judging = false;
+  notice_.is_vacant = notice_.is_asking = notice_.is_judging = notice_.is_dozing = false;
 }
 
 bool Chair::publish() {
@@ -61,6 +62,14 @@ void Chair::begin_round(Dispute question) {
   published_ = 0;
 }
 
+uint64_t Chair::read_bell() {
+  return count_in(meeting_.board->get({meeting_.key("bell")}, kLongestNote).front());
+}
+
+bool Chair::has_nothing_to_do() const {
+  return !round_ && !dispute_ && !notice_.is_uneasy && last_.is_final && last_.ask_again_at == 0;
+}
+
 void Chair::listen(Nanos time) {
   if (time - merged_ >= meeting_.interval() / 2) {
     merged_ = time;
@@ -72,7 +81,7 @@ void Chair::listen(Nanos time) {
     if (!dispute_ && digest.dispute && std::ranges::none_of(notice_.excuses, is_excused))
       dispute_ = digest.dispute;
   }
-  const uint64_t bell = count_in(meeting_.board->get({meeting_.key("bell")}, kLongestNote).front());
+  const uint64_t bell = read_bell();
   const bool is_urgent = bell / kUrgentRing != notice_.answered / kUrgentRing;
   const bool is_rested = time >= rests_until_;
   if (bell != notice_.answered && rung_at_ == 0) rung_at_ = time;
@@ -147,7 +156,13 @@ void Chair::end_round() {
   }
 }
 
-bool Chair::step(bool is_quick) {
+bool Chair::step(Pace pace) {
+  if (pace == Pace::kDozing && notice_.is_dozing && has_nothing_to_do() && now() - published_ < kDoze &&
+      read_bell() == notice_.answered) {
+    next_step_ = now() + 2 * kChairBeat;
+    return true;
+  }
+  const bool is_quick = pace == Pace::kQuick;
   notice_.hosts_store = meeting_.hosts_store;
   if (round_ && published_ != 0 && round_->collect(meeting_)) {
     notice_.is_judging = true;
@@ -160,7 +175,10 @@ bool Chair::step(bool is_quick) {
   next_step_ = now() + (round_ && round_->has_backlog() ? 0 : round_ || is_quick ? glance : kChairBeat);
   if (!round_ && last_.ask_again_at != 0)
     next_step_ = std::min(next_step_, std::max(last_.ask_again_at, now() + glance));
-  return now() - published_ < kChairBeat * 9 / 10 || publish();
+  if (now() - published_ < kChairBeat * 9 / 10) return true;
+  notice_.is_dozing = pace == Pace::kDozing && has_nothing_to_do();
+  if (notice_.is_dozing) next_step_ += kChairBeat;
+  return publish();
 }
 
 }  // namespace guard

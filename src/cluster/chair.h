@@ -8,13 +8,20 @@
 
 namespace guard {
 
+enum class Pace {
+  kQuick,  // this node's own ranks wait for the chair
+  kUsual,
+  kDozing,
+};
+
 class Chair {
  public:
   // Carries on from `notice`, which the board holds as `written`.
   Chair(Meeting& meeting, Site& site, Notice notice, std::string written, std::string shared_directory);
 
-  // False if another node has taken the chair. `is_quick` if this node's own ranks wait for it.
-  bool step(bool is_quick);
+  // False if another node has taken the chair.
+  bool step(Pace pace);
+  Nanos published() const { return published_; }
   Nanos next_step() const { return next_step_; }
 
   void announce_will();
@@ -22,6 +29,8 @@ class Chair {
 
  private:
   bool publish();
+  uint64_t read_bell();
+  bool has_nothing_to_do() const;
   void listen(Nanos time);
   void begin_round(Dispute question);
   void end_round();

@@ -22,12 +22,35 @@ Nanos unevenly(Nanos interval) {
   return interval * 4 / 5 + static_cast<Nanos>(hash_of(now()) % (interval * 2 / 5));
 }
 
+// Even a node that dozes must read the notice in time for a roll call, or a store that is about to go.
+Nanos longest_beat(Nanos interval) { return interval * 6 / 5; }
+
+// Whoever took over from a chair that is only slow would be as slow.
+Nanos patience_with(const Notice& notice, const Meeting& meeting) {
+  if (notice.is_judging) return 10 * kSecond + 20 * meeting.interval();
+  return 4 * meeting.interval() + (notice.is_dozing ? kDoze : 0);
+}
+
+std::vector<const Journal*> journals_of_ranks(const std::vector<Resident>& residents) {
+  std::vector<const Journal*> journals;
+  for (const Resident& resident : residents) {
+    if (resident.is_rank()) journals.push_back(resident.journal.get());
+  }
+  return journals;
+}
+
 }  // namespace
 
 Delegate::Delegate(Site& site, Switchboard& switchboard)
     : site_(site), switchboard_(switchboard), node_(site.node()), approach_(switchboard, node_) {}
 
 bool Delegate::is_quick() const { return errand_ || now() - shared::load(switchboard_.nudged) < kSecond; }
+
+Pace Delegate::pace() const {
+  if (is_quick()) return Pace::kQuick;
+  const bool is_calm = session_ && !session_->notice.is_uneasy && !reading_.is_uneasy;
+  return is_in_lull_ && is_calm ? Pace::kDozing : Pace::kUsual;
+}
 
 Bulletin Delegate::make_bulletin(const Focus& focus) {
   const Meeting& meeting = session_->meeting;
@@ -136,12 +159,9 @@ void Delegate::read_notice(const Venue& venue, const Household& household) {
       shared::store(switchboard_.speaks, meeting.index == heir || meeting.index == notice->chair ? 1 : 0);
   }
   if (session.chair || (household.has_ended && !errand_)) return;
-  // Whoever took over from a chair that is only slow would be as slow.
-  const Nanos patience =
-      notice && notice->is_judging ? 10 * kSecond + 20 * meeting.interval() : 4 * meeting.interval();
   const bool is_free = !notice || notice->is_vacant || notice->chair == meeting.index ||
                        (meeting.hosts_store && !notice->hosts_store) ||
-                       session.chair_pulse.has_stopped(notice->beat, time, patience);
+                       session.chair_pulse.has_stopped(notice->beat, time, patience_with(*notice, meeting));
   if (is_free)
     session.chair.emplace(meeting, site_, notice.value_or(session.notice), values[1],
                           shared::text(venue.shared_directory));
@@ -192,11 +212,15 @@ void Delegate::attend(const Venue& venue, const Household& household) {
   introduce_ranks(household);
   const Nanos time = now();
   const bool beats = time >= session.next_beat;
-  if (beats) {
-    session.next_beat = time + unevenly(meeting.interval());
+  const bool dozes = pace() == Pace::kDozing;
+  if (beats && (!dozes || time - session.wrote_at >= 2 * kDoze)) {
+    session.wrote_at = time;
     meeting.board->set(meeting.key("digest", meeting.index),
                        encode(Digest{hash_of(node_, time) & UINT16_MAX, reading_.is_uneasy,
                                      ledger_.tallies(meeting.index, session.notice.excuses)}));
+  }
+  if (beats) {
+    session.next_beat = time + (dozes ? longest_beat(meeting.interval()) : unevenly(meeting.interval()));
     session.warden.beat(meeting, time);
   }
   if (std::exchange(reading_.has_news, false) && meeting.nodes > 1)
@@ -204,10 +228,11 @@ void Delegate::attend(const Venue& venue, const Household& household) {
   const Nanos glance = meeting.is_small() ? 15 * kMillisecond : meeting.interval() / 2;
   const bool chair_is_due = session.chair && (time >= session.chair->next_step() ||
                                               (is_quick() && time - session.read_at >= glance));
-  if (chair_is_due && !session.chair->step(is_quick())) session.chair.reset();
-  if (beats || chair_is_due || (is_quick() && time - session.read_at >= glance))
+  if (chair_is_due && !session.chair->step(pace())) session.chair.reset();
+  const bool knows_notice = dozes && session.chair && session.chair->published() < session.read_at;
+  if (!knows_notice && (beats || chair_is_due || (is_quick() && time - session.read_at >= glance)))
     read_notice(venue, household);
-  session.next_read = is_quick() ? session.read_at + glance : session.next_beat;
+  session.next_glance = session.read_at + glance;
   if (errand_ && meeting.nodes > 1) see_to_errand(household);
 }
 
@@ -250,20 +275,42 @@ void Delegate::note_state(const Venue& venue) {
                     loss_text(venue)));
 }
 
+void Delegate::look() {
+  const Nanos time = now();
+  is_in_lull_ = lull_.holds(journals_of_ranks(residents_), time);
+  next_look_ = time + kLook;
+  if (pace() == Pace::kDozing && time - looked_at_ < 2 * kDoze) return;
+  looked_at_ = time;
+  residents_ = site_.residents();
+  const bool is_racing = ledger_.scan(residents_, now()) > Journal::kCalls / 16;
+  const Unease::Reading reading =
+      unease_.read(residents_, now(), session_ && session_->notice.is_uneasy,
+                   !session_ || session_->meeting.nodes <= 8, session_ ? session_->meeting.clock.error() : 0);
+  reading_ = {reading.is_uneasy, reading.has_news || reading_.has_news,
+              reading.is_urgent || reading_.is_urgent};
+  next_look_ = now() + (is_racing || is_quick() ? kLook / 8 : kLook);
+}
+
+// Waking a thread costs more than most of its chores, so those that are due at about one time are done
+// together.
+Nanos Delegate::plan_next_step() {
+  if (!session_) return next_look_;
+  Session& session = *session_;
+  const auto join = [&](Nanos& due, Nanos other) {
+    if (pace() == Pace::kDozing && std::abs(due - other) <= kLook + kLook / 8) due = other;
+  };
+  if (session.chair) join(session.next_beat, session.chair->next_step());
+  join(next_look_, session.next_beat);
+  const Nanos next_read = is_quick() ? session.next_glance : session.next_beat;
+  return std::min(
+      {next_look_, session.next_beat, next_read, session.chair ? session.chair->next_step() : next_look_});
+}
+
 Nanos Delegate::step(const Venue& venue) {
   const Nanos asked = std::max(shared::load(switchboard_.troubled), shared::load(switchboard_.leaving));
   const bool is_asked = !errand_ && asked > std::max(switchboard_.served, switchboard_.unserved);
   if (is_asked) errand_ = Errand{asked};
-  if (is_asked || now() >= next_look_ || (!session_ && is_quick())) {
-    residents_ = site_.residents();
-    const bool is_racing = ledger_.scan(residents_, now()) > Journal::kCalls / 16;
-    const Unease::Reading reading = unease_.read(residents_, now(), session_ && session_->notice.is_uneasy,
-                                                 !session_ || session_->meeting.nodes <= 8,
-                                                 session_ ? session_->meeting.clock.error() : 0);
-    reading_ = {reading.is_uneasy, reading.has_news || reading_.has_news,
-                reading.is_urgent || reading_.is_urgent};
-    next_look_ = now() + (is_racing || is_quick() ? kLook / 8 : kLook);
-  }
+  if (is_asked || now() >= next_look_ || (!session_ && is_quick())) look();
   const Household household(residents_);
   if (household.is_whole_job()) {
     session_.reset();
@@ -289,9 +336,7 @@ Nanos Delegate::step(const Venue& venue) {
     shared::store(switchboard_.unserved, errand_->asked);
     errand_.reset();
   }
-  if (!session_) return next_look_;
-  return std::min({next_look_, session_->next_beat, session_->next_read,
-                   session_->chair ? session_->chair->next_step() : next_look_});
+  return plan_next_step();
 }
 
 }  // namespace guard

@@ -5,6 +5,7 @@
 #include "cluster/approach.h"
 #include "cluster/chair.h"
 #include "cluster/ledger.h"
+#include "cluster/lull.h"
 #include "cluster/unease.h"
 
 namespace guard {
@@ -33,13 +34,15 @@ class Delegate {
     Warden warden;
     Pulse chair_pulse;
     Notice notice;
-    Nanos read_at = 0;  // just before the notice was
+    Nanos read_at = 0;   // just before the notice was
+    Nanos wrote_at = 0;  // the digest
     Nanos next_beat = 0;
-    Nanos next_read = 0;
+    Nanos next_glance = 0;
     uint64_t answered = 0;
     size_t ranks_introduced = 0;
   };
 
+  void look();
   void keep_in_touch(const Venue& venue, const Household& household);
   void attend(const Venue& venue, const Household& household);
   void read_notice(const Venue& venue, const Household& household);
@@ -52,6 +55,8 @@ class Delegate {
   void see_to_errand(const Household& household);
   void note_state(const Venue& venue);
   bool is_quick() const;
+  Pace pace() const;
+  Nanos plan_next_step();
 
   Site& site_;
   Switchboard& switchboard_;
@@ -59,11 +64,14 @@ class Delegate {
   Approach approach_;
   Ledger ledger_;
   Unease unease_;
+  Lull lull_;
   SourceReader sources_;
   std::vector<Resident> residents_;
   std::optional<Session> session_;
   std::optional<Errand> errand_;
   Unease::Reading reading_;
+  bool is_in_lull_ = false;
+  Nanos looked_at_ = 0;
   Nanos next_look_ = 0;
   Nanos lost_at_ = 0;
   Nanos joined_at_ = 0;

@@ -41,8 +41,8 @@ void visit(Wire& wire, Digest& digest) {
 template <class Wire>
 void visit(Wire& wire, Notice& notice) {
   wire.numbers(notice.chair, notice.is_vacant, notice.hosts_store, notice.is_uneasy, notice.beat, notice.time,
-               notice.round, notice.is_asking, notice.is_judging, notice.answered, notice.inspection,
-               notice.rulings, notice.will);
+               notice.round, notice.is_asking, notice.is_judging, notice.is_dozing, notice.answered,
+               notice.inspection, notice.rulings, notice.will);
   visit(wire, notice.question);
   wire.list(notice.inspected, Notice::kMostInspected, [&](int32_t& rank) { wire.numbers(rank); });
   wire.list(notice.excuses, Notice::kMostExcuses,

@@ -178,8 +178,14 @@ std::string host_name() {
 uint64_t machine_id() {
   struct stat pid_namespace {};
   stat("/proc/self/ns/pid", &pid_namespace);
-  const std::string boot = read_file("/proc/sys/kernel/random/boot_id").value_or("");
-  return hash_of(std::string_view(boot), pid_namespace.st_ino);
+  // A forked child may be in another namespace, but not in another boot.
+  static constinit std::atomic<uint64_t> boot = 0;
+  if (boot == 0) {
+    const auto text = read_file("/proc/sys/kernel/random/boot_id");
+    if (!text) return hash_of(std::string_view(), pid_namespace.st_ino);
+    boot = hash_of(std::string_view(*text));
+  }
+  return mix(boot, pid_namespace.st_ino);
 }
 
 Liveness liveness_of(const Identity& identity) {

@@ -7,6 +7,7 @@
 
 #include "checks/checks.h"
 #include "cluster/batch_watch.h"
+#include "cluster/lull.h"
 #include "cluster/stall_watch.h"
 #include "journal/dtype.h"
 #include "journal/shared.h"
@@ -125,7 +126,7 @@ class Watchdog {
     const Nanos resumed = shared::load(own_journal().vitals.resumed);
     if (resumed == 0 || awake_at_ - resumed > 2 * state().options.stall_after) note_suspension(start);
     awake_at_ = start;
-    await_bell(alarm_, rung, kTick);
+    await_bell(alarm_, rung, is_dozing_ ? 2 * kTick : kTick);
     note_suspension(now());
   }
 
@@ -159,20 +160,36 @@ class Watchdog {
   void record_vitals(Nanos time) {
     Vitals& vitals = own_journal().vitals;
     align_clocks();
-    if (!memory_) memory_.emplace();
     shared::store(vitals.heartbeat, time);
+    cpu_.sample(time);
+    stillness_.sample(time);
+  }
+
+  void record_memory() {
+    Vitals& vitals = own_journal().vitals;
+    if (!memory_) memory_.emplace();
     shared::store(vitals.resident_bytes,
                   task_status(getpid(), getpid()).value_or(TaskStatus{}).resident_bytes);
     shared::store(vitals.limit_bytes, memory_->limit());
     shared::store(vitals.shared_used_bytes, memory_->used());
-    cpu_.sample(time);
-    stillness_.sample(time);
+  }
+
+  // A rank that sleeps has the same memory and the same calls as it had a moment ago.
+  bool may_doze(Nanos time) {
+    const std::array<const Journal*, 1> own = {&own_journal()};
+    return lull_.holds(own, time) && cpu_.quiet_since() != 0 && !has_blockage_ && !stalls_.is_open();
   }
 
   void tick() {
     const Nanos time = now();
     note_suspension(time);
     record_vitals(time);
+    is_dozing_ = may_doze(time);
+    const bool surveys = !is_dozing_ || time - surveyed_ >= 2 * kDoze;
+    if (surveys) {
+      surveyed_ = time;
+      record_memory();
+    }
     tend_link();
     const std::vector<const Journal*> journals = run_journals();
     collect_samples();
@@ -184,7 +201,9 @@ class Watchdog {
       wanted = std::max(wanted, shared::load(journal->vitals.inspection_wanted));
       analysed = std::max(analysed, shared::load(journal->vitals.analysed));
     }
-    const Blockage blockage = find_own_blockage(cpu_.quiet_since() != 0 || stillness_.still_since() != 0);
+    const Blockage blockage =
+        surveys ? find_own_blockage(cpu_.quiet_since() != 0 || stillness_.still_since() != 0) : Blockage{};
+    has_blockage_ = blockage.since != 0;
     const bool blocked =
         blockage.since != 0 && time - blockage.since >= std::min(kSecond, state().options.stall_after);
     if (blocked) take_census(cpu_, stillness_.still_since());
@@ -247,6 +266,10 @@ class Watchdog {
   std::optional<MemoryLimit> memory_;
   CpuMeter cpu_;
   StillnessMeter stillness_;
+  Lull lull_;
+  bool is_dozing_ = false;
+  bool has_blockage_ = false;
+  Nanos surveyed_ = 0;
   NodeSpeaker speaker_;
   StallWatch stalls_{speaker_};
   Nanos heard_at_ = 0;  // when the job last answered this rank's failure

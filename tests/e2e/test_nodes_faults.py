@@ -69,6 +69,17 @@ def test_mismatched_messages_and_subgroups(cluster, name, culprits, shows):
     job.assert_verdict(MISMATCH, culprits, shows, line_of("mismatches.py", name))
 
 
+def test_a_mismatch_as_the_last_call_after_a_lull(cluster):
+    job = cluster([0], [1]).play("works", "idles", "broadcasts_another_dtype", "leaves_at_once").wait()
+    job.assert_verdict(MISMATCH, [], "broadcast #21", line_of(PROGRAM, "another dtype"))
+
+
+def test_a_deadlock_while_the_chairs_node_dozes(cluster):
+    job = cluster([0], [1], [2]).play("works", "idles", "last_two_deadlock")
+    job.wait_for("error[deadlock]")
+    job.tell().wait().assert_verdict("deadlock", [], line_of(PROGRAM, "the last two"))
+
+
 def test_a_deadlock_of_crossed_groups(cluster):
     job = cluster([0], [1], [2]).play("wrong_group", program="hangs.py").wait()
     assert job.statuses == [1, 1, 1]

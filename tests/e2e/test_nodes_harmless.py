@@ -40,6 +40,10 @@ def test_some_ranks_are_unguarded(cluster, unguarded, mode):
     assert all(len(spoken(node)) <= 1 for node in job.nodes), job.output
 
 
+def test_a_lull_is_no_silence(cluster):
+    cluster([0], [1], [2]).play("works", "idles", "idles", "works").wait().assert_healthy()
+
+
 def test_guarded_nodes_are_compared_beside_an_unguarded_one(cluster):
     job = cluster([0], [1], [2]).play("broadcasts_another_dtype", "races_on", unguarded=[2]).wait()
     job.assert_verdict(MISMATCH, [], "int32[4]", "1 rank not observed", absent=[2])

@@ -39,6 +39,11 @@ def works_until_told(rank):
         dist.all_reduce(told)  # at work
 
 
+def idles(rank):
+    """For so long that the monitors doze."""
+    time.sleep(5)
+
+
 def gathers_another_shape(rank):
     x = ones(2, 9 if rank == CULPRIT else 4)
     dist.all_gather([torch.empty_like(x) for _ in range(dist.get_world_size())], x)  # another shape
@@ -72,6 +77,13 @@ def two_deadlock_when_told(rank):
     scenario.wait_until_told()
     if rank in (0, CULPRIT):
         dist.recv(ones(2), CULPRIT - rank)
+
+
+def last_two_deadlock(rank):
+    if rank == 0:
+        scenario.wait_until_told()
+    else:
+        dist.recv(ones(2), 3 - rank)  # the last two
 
 
 def lose_culprit(rank, end):

@@ -4,7 +4,9 @@
 #include <gmock/gmock.h>
 
 #include <filesystem>
+#include <functional>
 
+#include "cluster/lull.h"
 #include "cluster/wards.h"
 #include "journal/system.h"
 
@@ -87,6 +89,31 @@ TEST(Pace, TimeSpentSuspendedIsNoSilence) {
   EXPECT_FALSE(pulse.has_stopped(7, 500 * kSecond, kSecond));
   EXPECT_TRUE(pulse.has_stopped(7, 501 * kSecond, kSecond));
   EXPECT_FALSE(pulse.has_stopped(8, 502 * kSecond, kSecond));
+}
+
+TEST(Pace, AnyStirEndsALull) {
+  const auto journal = std::make_unique<Journal>();
+  std::vector<const Journal*> journals = {journal.get()};
+  Lull lull;
+  Nanos time = 100 * kSecond;
+  const auto holds_after = [&](Nanos pause) { return lull.holds(journals, time += pause); };
+  const std::vector<std::function<void()>> stirs = {
+      [] {},
+      [&] { ++journal->counters.calls; },
+      [&] { journal->census.taken = time; },
+      [&] { journal->vitals.timed_out = time; },
+      [&] { journal->ending.kind = EndKind::kExit; },
+      [&] { journals.push_back(journal.get()); },
+  };
+  for (const auto& stir : stirs) {
+    stir();
+    EXPECT_FALSE(holds_after(kMillisecond));
+    EXPECT_FALSE(holds_after(2 * kSecond));
+    EXPECT_TRUE(holds_after(kSecond));
+  }
+  journal->threads.back().since = time;
+  EXPECT_FALSE(holds_after(kSecond));
+  EXPECT_FALSE(holds_after(60 * kSecond));
 }
 
 // The chair writes every 250 ms, and this node reads every 230 ms.

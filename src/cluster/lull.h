@@ -1,0 +1,25 @@
+// Tells ranks that have done nothing for a while, from their journals alone. Whoever watches them may then
+// doze: it still notices the first stir, and does its costlier chores every second or two.
+#pragma once
+
+#include <span>
+
+#include "journal/layout.h"
+
+namespace guard {
+
+// Between the chores of one that dozes. It is a little under a second, so that a step after one is not
+// missed.
+constexpr Nanos kDoze = 900 * kMillisecond;
+
+class Lull {
+ public:
+  // No call has been made, no thread has waited and no rank has come or ended, for three seconds.
+  bool holds(std::span<const Journal* const> journals, Nanos time);
+
+ private:
+  uint64_t mark_ = 0;
+  Nanos stirred_ = 0;
+};
+
+}  // namespace guard
