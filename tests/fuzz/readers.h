@@ -12,6 +12,9 @@
 #include "checks/checks.h"
 #include "cluster/excerpt.h"
 #include "cluster/messages.h"
+#include "export/flight_recorder.h"
+#include "export/page.h"
+#include "export/trace.h"
 #include "journal/system.h"
 #include "journal/wire.h"
 #include "report/html.h"
@@ -55,7 +58,13 @@ inline std::string every_report_of(Job job) {
   report.findings = run_checks(report.job);
   std::string text = report.text(true) + report.json() + status_text(report.job, false);
   for (const Finding& finding : report.findings) text += render_html(finding, "run") + serialise(finding);
-  return text;
+  for (Process& process : report.job.processes) {
+    if (!process.sources) process.sources = std::make_shared<const Sources>();
+  }
+  std::vector<std::string> notes;
+  export_flight_dumps(report,
+                      [&](const std::string& path, const std::string& bytes) { text += path + bytes; });
+  return text + render_page(report) + render_trace(report, notes);
 }
 
 // A journal is 2 MB of mostly zeros, so an input lists only the other words, of up to four journals.
