@@ -1,5 +1,5 @@
-// The data of the page's sections. page.js draws them. Each stays small however many ranks there are, except
-// for a few numbers for each rank.
+// The data of the page's sections. The scripts beside this draw them. Each stays small however many ranks
+// there are, except for a few numbers for each rank.
 #pragma once
 
 #include "export/scene.h"
