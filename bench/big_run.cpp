@@ -15,7 +15,7 @@
 #include "cluster/excerpt.h"
 #include "journal/dtype.h"
 #include "journal/hash.h"
-#include "journal/run_directory.h"
+#include "journal/journal_file.h"
 #include "journal/shared.h"
 #include "journal/stack_writer.h"
 #include "journal/system.h"

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "cluster/excerpt.h"
+#include "journal/old_runs.h"
 #include "journal/reader.h"
 #include "journal/run_directory.h"
 #include "journal/suppression_files.h"

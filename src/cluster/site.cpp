@@ -5,6 +5,7 @@
 #include <climits>
 
 #include "journal/hash.h"
+#include "journal/journal_file.h"
 #include "journal/run_directory.h"
 #include "journal/shared.h"
 #include "journal/system.h"

@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "journal/run_directory.h"
+#include "journal/journal_file.h"
 #include "journal/suppression_files.h"
 #include "journal/system.h"
 #include "journal/thinning.h"

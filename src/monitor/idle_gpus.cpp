@@ -6,7 +6,6 @@
 #include "checks/allocation.h"
 #include "cluster/task_set.h"
 #include "journal/reader.h"
-#include "journal/run_directory.h"
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "monitor/announce.h"

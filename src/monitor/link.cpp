@@ -6,7 +6,7 @@
 
 #include "cluster/delegate.h"
 #include "journal/hash.h"
-#include "journal/run_directory.h"
+#include "journal/journal_file.h"
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "journal/writer.h"

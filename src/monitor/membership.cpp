@@ -8,8 +8,11 @@
 
 #include "journal/family.h"
 #include "journal/hash.h"
+#include "journal/journal_file.h"
+#include "journal/old_runs.h"
 #include "journal/reader.h"
 #include "journal/run_directory.h"
+#include "journal/run_finder.h"
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "monitor/output.h"

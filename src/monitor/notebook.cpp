@@ -5,7 +5,7 @@
 #include "checks/cuda_errors.h"
 #include "journal/family.h"
 #include "journal/hash.h"
-#include "journal/run_directory.h"
+#include "journal/old_runs.h"
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "monitor/announce.h"

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "checks/finding.h"
-#include "journal/run_directory.h"
+#include "journal/run_finder.h"
 
 namespace guard {
 

@@ -7,8 +7,8 @@
 #include <map>
 
 #include "journal/hash.h"
+#include "journal/journal_file.h"
 #include "journal/reader.h"
-#include "journal/run_directory.h"
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "journal/trust.h"

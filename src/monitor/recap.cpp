@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "checks/root_cause.h"
+#include "journal/journal_file.h"
 #include "journal/reader.h"
-#include "journal/run_directory.h"
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "monitor/output.h"

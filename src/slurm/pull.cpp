@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "journal/journal_file.h"
 #include "journal/options.h"
 #include "journal/reader.h"
-#include "journal/run_directory.h"
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "slurm/node_folder.h"

@@ -10,6 +10,8 @@
 #include "cluster/mirror.h"
 #include "cluster/task_set.h"
 #include "journal/family.h"
+#include "journal/journal_file.h"
+#include "journal/old_runs.h"
 #include "journal/run_directory.h"
 #include "journal/trust.h"
 #include "made_job.h"
