@@ -94,7 +94,7 @@ void explain_gather(const void* backend, Op op, std::span<const Tensor> inputs,
 }
 
 void read_options(Collective& collective, const void* options) {
-  if (!is_known_torch()) return;
+  if (options == nullptr || !is_known_torch()) return;
   const auto& layout = torch_layout::kCollectiveOptions[static_cast<size_t>(collective.op)];
   collective.timeout_ms = field_at<int64_t>(options, layout.timeout);
   if (layout.root != torch_layout::kAbsent) collective.root = field_at<int64_t>(options, layout.root);
@@ -104,8 +104,9 @@ void read_options(Collective& collective, const void* options) {
       torch_version() >= layout.async_flag_since && field_at<uint8_t>(options, layout.async_flag) == 0;
 }
 
-CollectiveScope::CollectiveScope(const Collective& collective)
-    : collective_(collective), outer_(open_collective) {
+void CollectiveScope::open(const void* options) {
+  read_options(collective_, options);
+  outer_ = open_collective;
   if (outer_ != nullptr) collective_.op = outer_->collective_.op;
   open_collective = this;
 }
@@ -119,14 +120,15 @@ bool CollectiveScope::is_open() { return open_collective != nullptr; }
 
 Call CollectiveScope::admit(const void* backend) const {
   LiveGroup* group = find_group(backend);
-  if (group == nullptr || !number_) return {};
-  Call call{.number = *number_,
-            .peer = static_cast<int32_t>(collective_.root),
-            .tensor_count = static_cast<uint32_t>(collective_.tensors.size()),
-            .op = collective_.op,
-            .reduction = collective_.reduction,
-            .short_deadline = group->short_timeout || is_short_call_timeout(collective_.timeout_ms),
-            .tensor = describe(collective_.tensors)};
+  Call call = kBlankCall;
+  if (group == nullptr || !number_) return call;
+  call.number = *number_;
+  call.peer = static_cast<int32_t>(collective_.root);
+  call.tensor_count = static_cast<uint32_t>(collective_.tensors.size());
+  call.op = collective_.op;
+  call.reduction = collective_.reduction;
+  call.short_deadline = group->short_timeout || is_short_call_timeout(collective_.timeout_ms);
+  new (&call.tensor) TensorInfo(describe(collective_.tensors));  // in place, with no copy
   admit_call(*group, call, collective_.splits, collective_.is_synchronous);
   return call;
 }

@@ -60,20 +60,30 @@ struct Collective {
   bool is_synchronous = false;
 };
 
-// In an unknown PyTorch it reads nothing.
+// Without options, or in an unknown PyTorch, it reads nothing.
 void read_options(Collective& collective, const void* options);
 
-// Adds what the options say. They are the last argument of every method that has them.
+// They are the last argument of every method that has them.
+template <class... Arguments>
+const void* options_among(const Arguments&... arguments) {
+  const auto& last = std::get<sizeof...(Arguments) - 1>(std::tie(arguments...));
+  if constexpr (std::is_same_v<decltype(last), const void* const&>) return last;
+  return nullptr;
+}
+
 template <class... Arguments>
 Collective with_options(Collective collective, const Arguments&... arguments) {
-  const auto& last = std::get<sizeof...(Arguments) - 1>(std::tie(arguments...));
-  if constexpr (std::is_same_v<decltype(last), const void* const&>) read_options(collective, last);
+  read_options(collective, options_among(arguments...));
   return collective;
 }
 
 class CollectiveScope {
  public:
-  explicit CollectiveScope(const Collective& collective);
+  // Inline, since a copy of fields that have only just been stored would stall the processor.
+  [[gnu::always_inline]] CollectiveScope(const Collective& collective, const void* options)
+      : collective_(collective) {
+    open(options);
+  }
   ~CollectiveScope();
   CollectiveScope(const CollectiveScope&) = delete;
   CollectiveScope& operator=(const CollectiveScope&) = delete;
@@ -89,10 +99,11 @@ class CollectiveScope {
   void finish(CallState outcome) const;
 
  private:
+  void open(const void* options);
   Call admit(const void* backend) const;
 
   Collective collective_;
-  CollectiveScope* outer_;
+  CollectiveScope* outer_ = nullptr;
   std::optional<uint32_t> number_;
   uint64_t serial_ = 0;
   std::optional<WaitScope> wait_;

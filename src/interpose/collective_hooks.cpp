@@ -8,18 +8,18 @@ namespace guard {
 namespace {
 
 template <class Function, class... Arguments>
-Returned start_collective(const Collective& collective, Function* real, void* self,
-                          Arguments&&... arguments) {
+[[gnu::always_inline]] inline Returned start_collective(const Collective& collective, Function* real,
+                                                        void* self, Arguments&&... arguments) {
   if (is_measuring_calls() && !CollectiveScope::is_open())
     measure_reduction(self, collective.op, collective.tensors);
-  const CollectiveScope scope(with_options(collective, arguments...));
+  const CollectiveScope scope(collective, options_among(arguments...));
   return real(self, arguments...);
 }
 
 template <class Function, class... Arguments>
 Returned start_gather(const Collective& collective, std::span<const Tensor> outputs, int parts,
                       Function* real, void* self, Arguments&&... arguments) {
-  const CollectiveScope scope(with_options(collective, arguments...));
+  const CollectiveScope scope(collective, options_among(arguments...));
   return run_watched(
       [&] { return real(self, arguments...); },
       [&] {
@@ -130,7 +130,7 @@ GUARD_HOOK("collectives", barrier, GLOO "7barrierERKNS_14BarrierOptionsE", Retur
 
 GUARD_HOOK("collectives", monitored_barrier, GLOO "16monitoredBarrierERKNS_14BarrierOptionsEb", void,
            void* self, const void* options, bool wait_for_all) {
-  const CollectiveScope scope(with_options({Op::kMonitoredBarrier}, options));
+  const CollectiveScope scope({Op::kMonitoredBarrier}, options);
   run_watched(
       [&] {
         GUARD_REAL(monitored_barrier)

@@ -36,6 +36,8 @@ void count_traffic(Training& training, const Call& call) {
 
 }  // namespace
 
+constinit const Call kBlankCall{};
+
 void note_issued(Group& group, uint64_t number) {
   if (number >= shared::load(group.issued)) shared::store(group.issued, number + 1);
 }

@@ -7,6 +7,10 @@
 
 namespace guard {
 
+// To copy in place of `Call{}` where time counts. GCC clears so large a record with `rep stos`, which is slow
+// to start.
+extern const Call kBlankCall;
+
 // Gives the call its serial and makes it visible to peers. `group` is the record of call.group.
 // Of two ranks that write counterparts and then look at each other's index, at least one sees the other.
 void write_call(Journal& journal, Group& group, Call& call);

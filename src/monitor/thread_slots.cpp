@@ -66,14 +66,18 @@ bool is_short_group_timeout(int64_t milliseconds) {
 
 bool is_short_call_timeout(int64_t milliseconds) { return milliseconds > 0 && milliseconds < 300'000; }
 
-WaitScope::WaitScope(ThreadSlot wait)
+WaitScope::WaitScope(const ThreadSlot& wait)
     : borrowed_(works_for_others() || (own_slot == nullptr && wait.kind == WaitKind::kDevice)),
       slot_(is_backend_thread && own_thread_state() == 0 ? nullptr : claim_slot()) {
   if (slot_ == nullptr) return;
   outer_ = *slot_;
-  wait.since = rough_now();
-  wait.on_behalf_of = backward_caller();
-  begin_wait(*slot_, wait);
+  const Nanos since = rough_now();
+  begin_wait(*slot_, {.since = since,
+                      .subject = wait.subject,
+                      .kind = wait.kind,
+                      .short_deadline = wait.short_deadline,
+                      .on_behalf_of = backward_caller(),
+                      .others = wait.others});
 }
 
 WaitScope::~WaitScope() {

@@ -21,7 +21,7 @@ bool is_short_call_timeout(int64_t milliseconds);
 // Waits nest, as when DDP waits for each of its reductions.
 class WaitScope {
  public:
-  explicit WaitScope(ThreadSlot wait);
+  explicit WaitScope(const ThreadSlot& wait);
   WaitScope(WaitKind kind, uint64_t subject, bool short_deadline)
       : WaitScope({.subject = subject, .kind = kind, .short_deadline = short_deadline}) {}
   ~WaitScope();

@@ -55,11 +55,9 @@ class Import {
  public:
   explicit constexpr Import(const char* name) : name_(name) {}
 
-  Type* get() {
-    if (!searched_.load(std::memory_order_acquire)) [[unlikely]] {
-      address_.store(find_symbol(name_), std::memory_order_relaxed);
-      searched_.store(true, std::memory_order_release);
-    }
+  [[gnu::always_inline]] Type* get() {
+    if (!searched_.load(std::memory_order_acquire)) [[unlikely]]
+      search();
     return reinterpret_cast<Type*>(address_.load(std::memory_order_relaxed));
   }
   // For a hot path, once get() is known to have succeeded.
@@ -71,6 +69,11 @@ class Import {
   }
 
  private:
+  [[gnu::noinline]] void search() {
+    address_.store(find_symbol(name_), std::memory_order_relaxed);
+    searched_.store(true, std::memory_order_release);
+  }
+
   const char* name_;
   std::atomic<void*> address_ = nullptr;
   std::atomic<bool> searched_ = false;

@@ -96,8 +96,8 @@ TensorInfo describe(const Tensor& tensor) {
 
 TensorInfo describe(std::span<const Tensor> tensors) {
   if (tensors.empty()) return {};
+  if (tensors.size() == 1) return describe(tensors.front());
   TensorInfo info = describe(tensors.front());
-  if (tensors.size() == 1) return info;
   for (const Tensor& tensor : tensors.subspan(1)) info.numel += query(get_numel, tensor);
   info.sizes = {info.numel};
   info.dims = 1;
