@@ -34,7 +34,7 @@ def run_ranks(directory: str, preload: list[str], *arguments: str, **variables: 
             rank.kill()
 
 
-def added(preload: list[str], *arguments: str, runs: int = 1, **variables: str) -> float:
+def added(preload: list[str], *arguments: str, runs: int = 3, **variables: str) -> float:
     """One process can be slower than the next for all its life, so of several runs the fastest counts."""
     guarded, plain = [], []
     with tempfile.TemporaryDirectory() as directory:
@@ -44,17 +44,17 @@ def added(preload: list[str], *arguments: str, runs: int = 1, **variables: str) 
     return min(guarded) - min(plain)
 
 
-def added_over_null_cuda(*arguments: str, runs: int = 1, percentile: str = "5") -> float:
-    return added([NULL_CUDA], *arguments, runs=runs, BACKEND="", GUARD_CUPTI="off", PERCENTILE=percentile, **STANDINS)
+def added_over_null_cuda(*arguments: str, percentile: str = "5") -> float:
+    return added([NULL_CUDA], *arguments, BACKEND="", GUARD_CUPTI="off", PERCENTILE=percentile, **STANDINS)
 
 
-def added_over_nccl(name: str, **variables: str) -> float:
-    return added([], name, runs=1, BACKEND="nccl", **variables, **STANDINS)
+def added_over_nccl(name: str, runs: int = 3, **variables: str) -> float:
+    return added([], name, runs=runs, BACKEND="nccl", **variables, **STANDINS)
 
 
 def added_in_world(size: int, here: int) -> float:
     variables = {"BACKEND": "", "WORLD_SIZE": str(here), "NULL_GLOO_UNCONNECTED": "1", "PERCENTILE": "5"}
-    return added([NULL_GLOO], "collective_in_world", str(size), runs=1, **variables)
+    return added([NULL_GLOO], "collective_in_world", str(size), **variables)
 
 
 def idle_percent(**variables: str) -> float:
@@ -88,7 +88,7 @@ def show(name: str, value: float, unit: str, budget: float | None = None) -> boo
 # Each name has rows of a title, a measurement, a unit and a budget.
 BENCHMARKS: dict[str, list[tuple[str, Callable[[], float], str, float | None]]] = {
     "collective": [
-        ("all_reduce, 5th percentile", lambda: added([NULL_GLOO], "collective", runs=2, PERCENTILE="5"), "ns", 250),
+        ("all_reduce, 5th percentile", lambda: added([NULL_GLOO], "collective", PERCENTILE="5"), "ns", 250),
         ("all_reduce, median", lambda: added([NULL_GLOO], "collective", PERCENTILE="50"), "ns", None),
     ],
     "growth": [
@@ -111,17 +111,17 @@ BENCHMARKS: dict[str, list[tuple[str, Callable[[], float], str, float | None]]] 
     "index": [("index_select, 5th percentile", lambda: added([], "index", PERCENTILE="5"), "ns", None)],
     "start": [("starting /bin/true", start_up_ms, "ms", 2)],
     "memory": [
-        ("resident memory after 12,000 steps", lambda: added([], "memory", STEPS="12000"), "MiB", 8),
-        ("resident memory after 36,000 steps", lambda: added([], "memory", STEPS="36000"), "MiB", 8),
+        ("resident memory after 12,000 steps", lambda: added([], "memory", runs=1, STEPS="12000"), "MiB", 8),
+        ("resident memory after 36,000 steps", lambda: added([], "memory", runs=1, STEPS="36000"), "MiB", 8),
     ],
     "hang": [
         ("time to report a deadlock", lambda: seconds_to_report("deadlock"), "s", 5),
         ("time to report a lost rank", lambda: seconds_to_report("rank-lost"), "s", 5),
     ],
     "launch": [
-        ("launch without CUPTI, 5th percentile", lambda: added_over_null_cuda("launch", "0", runs=3), "ns", 30),
+        ("launch without CUPTI, 5th percentile", lambda: added_over_null_cuda("launch", "0"), "ns", 30),
         ("the same, median", lambda: added_over_null_cuda("launch", "0", percentile="50"), "ns", None),
-        ("with cudaGetLastError, 5th percentile", lambda: added_over_null_cuda("launch", "1", runs=3), "ns", None),
+        ("with cudaGetLastError, 5th percentile", lambda: added_over_null_cuda("launch", "1"), "ns", None),
     ],
     "cuda-index": [("CUDA index_select, 5th percentile", lambda: added_over_null_cuda("cuda_index"), "ns", 2000)],
     "nccl": [
@@ -133,7 +133,12 @@ BENCHMARKS: dict[str, list[tuple[str, Callable[[], float], str, float | None]]] 
         )
     ],
     "cuda-memory": [
-        ("resident memory after 12,000 NCCL steps", lambda: added_over_nccl("cuda_memory", STEPS="12000"), "MiB", 8)
+        (
+            "resident memory after 12,000 NCCL steps",
+            lambda: added_over_nccl("cuda_memory", runs=1, STEPS="12000"),
+            "MiB",
+            8,
+        )
     ],
 }
 OVER_STANDINS = ("launch", "cuda-index", "nccl", "cuda-memory", "cuda-idle")

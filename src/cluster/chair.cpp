@@ -159,7 +159,7 @@ void Chair::end_round() {
 bool Chair::step(Pace pace) {
   if (pace == Pace::kDozing && notice_.is_dozing && has_nothing_to_do() && now() - published_ < kDoze &&
       read_bell() == notice_.answered) {
-    next_step_ = now() + 2 * kChairBeat;
+    next_step_ = now() + kDozingBeat;
     return true;
   }
   const bool is_quick = pace == Pace::kQuick;
@@ -177,7 +177,7 @@ bool Chair::step(Pace pace) {
     next_step_ = std::min(next_step_, std::max(last_.ask_again_at, now() + glance));
   if (now() - published_ < kChairBeat * 9 / 10) return true;
   notice_.is_dozing = pace == Pace::kDozing && has_nothing_to_do();
-  if (notice_.is_dozing) next_step_ += kChairBeat;
+  if (notice_.is_dozing) next_step_ = now() + kDozingBeat;
   return publish();
 }
 

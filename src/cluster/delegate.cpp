@@ -22,9 +22,6 @@ Nanos unevenly(Nanos interval) {
   return interval * 4 / 5 + static_cast<Nanos>(hash_of(now()) % (interval * 2 / 5));
 }
 
-// Even a node that dozes must read the notice in time for a roll call, or a store that is about to go.
-Nanos longest_beat(Nanos interval) { return interval * 6 / 5; }
-
 // Whoever took over from a chair that is only slow would be as slow.
 Nanos patience_with(const Notice& notice, const Meeting& meeting) {
   if (notice.is_judging) return 10 * kSecond + 20 * meeting.interval();
@@ -108,6 +105,12 @@ void Delegate::keep_will() {
 void Delegate::follow(const Notice& notice, const Household& household) {
   Session& session = *session_;
   const Notice before = std::exchange(session.notice, notice);
+  // A ruling may follow the round, and the store's host waits for only a usual beat after that.
+  if (notice.round != before.round) {
+    lull_.stir(now());
+    is_in_lull_ = false;
+    session.next_beat = std::min(session.next_beat, now() + session.meeting.interval());
+  }
   const bool has_business = !household.has_ended || shared::load(switchboard_.troubled) != 0;
   if (notice.will != before.will && has_business && (session.meeting.is_small() || household.is_in_world))
     keep_will();
@@ -185,7 +188,7 @@ void Delegate::begin_errand(const Household& household) {
   } else if (is_trouble || meeting.is_small()) {
     errand_->ticket = meeting.board->add(meeting.key("bell"), kUrgentRing);
   } else {
-    errand_->done_at = now() + (meeting.hosts_store ? meeting.interval() * 5 / 4 : 0);
+    errand_->done_at = now() + (meeting.hosts_store ? meeting.longest_silence() : 0);
   }
 }
 
@@ -220,7 +223,7 @@ void Delegate::attend(const Venue& venue, const Household& household) {
                                      ledger_.tallies(meeting.index, session.notice.excuses)}));
   }
   if (beats) {
-    session.next_beat = time + (dozes ? longest_beat(meeting.interval()) : unevenly(meeting.interval()));
+    session.next_beat = time + std::max(unevenly(meeting.interval()), dozes ? kDozingBeat : 0);
     session.warden.beat(meeting, time);
   }
   if (std::exchange(reading_.has_news, false) && meeting.nodes > 1)
@@ -278,7 +281,7 @@ void Delegate::note_state(const Venue& venue) {
 void Delegate::look() {
   const Nanos time = now();
   is_in_lull_ = lull_.holds(journals_of_ranks(residents_), time);
-  next_look_ = time + kLook;
+  next_look_ = time + kDozingBeat;
   if (pace() == Pace::kDozing && time - looked_at_ < 2 * kDoze) return;
   looked_at_ = time;
   residents_ = site_.residents();
@@ -288,7 +291,7 @@ void Delegate::look() {
                    !session_ || session_->meeting.nodes <= 8, session_ ? session_->meeting.clock.error() : 0);
   reading_ = {reading.is_uneasy, reading.has_news || reading_.has_news,
               reading.is_urgent || reading_.is_urgent};
-  next_look_ = now() + (is_racing || is_quick() ? kLook / 8 : kLook);
+  next_look_ = now() + (is_racing || is_quick() ? kLook / 8 : pace() == Pace::kDozing ? kDozingBeat : kLook);
 }
 
 // Waking a thread costs more than most of its chores, so those that are due at about one time are done
@@ -297,7 +300,7 @@ Nanos Delegate::plan_next_step() {
   if (!session_) return next_look_;
   Session& session = *session_;
   const auto join = [&](Nanos& due, Nanos other) {
-    if (pace() == Pace::kDozing && std::abs(due - other) <= kLook + kLook / 8) due = other;
+    if (pace() == Pace::kDozing && std::abs(due - other) <= kDozingBeat / 2) due = other;
   };
   if (session.chair) join(session.next_beat, session.chair->next_step());
   join(next_look_, session.next_beat);

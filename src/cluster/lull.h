@@ -8,6 +8,8 @@
 
 namespace guard {
 
+// The longest that one who dozes goes without a look for news.
+constexpr Nanos kDozingBeat = 500 * kMillisecond;
 // Between the chores of one that dozes. It is a little under a second, so that a step after one is not
 // missed.
 constexpr Nanos kDoze = 900 * kMillisecond;
@@ -16,6 +18,7 @@ class Lull {
  public:
   // No call has been made, no thread has waited and no rank has come or ended, for three seconds.
   bool holds(std::span<const Journal* const> journals, Nanos time);
+  void stir(Nanos time) { stirred_ = time; }
 
  private:
   uint64_t mark_ = 0;

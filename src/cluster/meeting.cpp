@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cluster/lull.h"
 #include "journal/system.h"
 #include "journal/wire.h"
 
@@ -44,6 +45,8 @@ Nanos Meeting::interval() const {
   const Nanos for_each_node = is_on_disk ? 4 * kMillisecond : kMillisecond / 2;
   return std::max(250 * kMillisecond, nodes * for_each_node);
 }
+
+Nanos Meeting::longest_silence() const { return std::max(interval() * 5 / 4, kDozingBeat * 11 / 10); }
 
 std::optional<Meeting> enrol(std::unique_ptr<Board> board, const Venue& venue, const Applicant& applicant) {
   const std::string attempt_key = job_prefix(venue.job) + "attempt";

@@ -37,6 +37,8 @@ struct Meeting {
 
   // Between a node's beats. It grows with the job, so that the requests in a second do not.
   Nanos interval() const;
+  // By then every node that lives has read the notice again, even one that dozes.
+  Nanos longest_silence() const;
   // A roll call is quick enough to hold at any doubt, and whenever a node leaves.
   bool is_small() const { return nodes <= 32; }
 

@@ -80,7 +80,7 @@ bool RollCall::collect(Meeting& meeting) {
   awaited_ = std::move(silent);
   // The looks count too, since the whole job may have been suspended.
   constexpr int kLeastLooks = 8;
-  const Nanos patience = meeting.interval() * 5 / 4 + 700 * kMillisecond;
+  const Nanos patience = meeting.longest_silence() + 700 * kMillisecond;
   if (!awaited_.empty() && (looked - last_answer_ < patience || ++empty_looks_ < kLeastLooks)) return false;
   fetch(meeting, awaited_, false, true);
   return true;

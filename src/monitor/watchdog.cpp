@@ -126,7 +126,7 @@ class Watchdog {
     const Nanos resumed = shared::load(own_journal().vitals.resumed);
     if (resumed == 0 || awake_at_ - resumed > 2 * state().options.stall_after) note_suspension(start);
     awake_at_ = start;
-    await_bell(alarm_, rung, is_dozing_ ? 2 * kTick : kTick);
+    await_bell(alarm_, rung, is_dozing_ ? kDozingBeat : kTick);
     note_suspension(now());
   }
 
