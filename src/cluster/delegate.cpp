@@ -22,12 +22,6 @@ Nanos unevenly(Nanos interval) {
   return interval * 4 / 5 + static_cast<Nanos>(hash_of(now()) % (interval * 2 / 5));
 }
 
-// Whoever took over from a chair that is only slow would be as slow.
-Nanos patience_with(const Notice& notice, const Meeting& meeting) {
-  if (notice.is_judging) return 10 * kSecond + 20 * meeting.interval();
-  return 4 * meeting.interval() + (notice.is_dozing ? kDoze : 0);
-}
-
 std::vector<const Journal*> journals_of_ranks(const std::vector<Resident>& residents) {
   std::vector<const Journal*> journals;
   for (const Resident& resident : residents) {
@@ -47,6 +41,14 @@ Pace Delegate::pace() const {
   if (is_quick()) return Pace::kQuick;
   const bool is_calm = session_ && !session_->notice.is_uneasy && !reading_.is_uneasy;
   return is_in_lull_ && is_calm ? Pace::kDozing : Pace::kUsual;
+}
+
+// Whoever took over from a chair that is only slow would be as slow.
+Nanos Delegate::patience_with_chair(const Notice& notice) const {
+  const Nanos interval = session_->meeting.interval();
+  if (notice.is_judging) return 10 * kSecond + 20 * interval;
+  const bool should_have_woken = errand_ && errand_->ticket != 0 && now() - errand_->rung_at >= 4 * interval;
+  return 4 * interval + (notice.is_dozing && !should_have_woken ? kDoze : 0);
 }
 
 Bulletin Delegate::make_bulletin(const Focus& focus) {
@@ -164,7 +166,7 @@ void Delegate::read_notice(const Venue& venue, const Household& household) {
   if (session.chair || (household.has_ended && !errand_)) return;
   const bool is_free = !notice || notice->is_vacant || notice->chair == meeting.index ||
                        (meeting.hosts_store && !notice->hosts_store) ||
-                       session.chair_pulse.has_stopped(notice->beat, time, patience_with(*notice, meeting));
+                       session.chair_pulse.has_stopped(notice->beat, time, patience_with_chair(*notice));
   if (is_free)
     session.chair.emplace(meeting, site_, notice.value_or(session.notice), values[1],
                           shared::text(venue.shared_directory));
@@ -187,6 +189,7 @@ void Delegate::begin_errand(const Household& household) {
         meeting.hosts_store ? shared::load(switchboard_.ruled) + meeting.interval() * 3 / 2 : now();
   } else if (is_trouble || meeting.is_small()) {
     errand_->ticket = meeting.board->add(meeting.key("bell"), kUrgentRing);
+    errand_->rung_at = now();
   } else {
     errand_->done_at = now() + (meeting.hosts_store ? meeting.longest_silence() : 0);
   }
@@ -223,7 +226,8 @@ void Delegate::attend(const Venue& venue, const Household& household) {
                                      ledger_.tallies(meeting.index, session.notice.excuses)}));
   }
   if (beats) {
-    session.next_beat = time + std::max(unevenly(meeting.interval()), dozes ? kDozingBeat : 0);
+    session.next_beat = time + std::max(unevenly(meeting.interval()),
+                                        dozes ? kDozingBeat * 7 / 10 + unevenly(kDozingBeat / 4) : 0);
     session.warden.beat(meeting, time);
   }
   if (std::exchange(reading_.has_news, false) && meeting.nodes > 1)

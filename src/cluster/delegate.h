@@ -22,6 +22,7 @@ class Delegate {
   struct Errand {
     Nanos asked = 0;
     uint64_t ticket = 0;  // the bell's value, once it has been rung
+    Nanos rung_at = 0;
     Nanos done_at = 0;
     bool has_retried = false;
   };
@@ -56,6 +57,7 @@ class Delegate {
   void note_state(const Venue& venue);
   bool is_quick() const;
   Pace pace() const;
+  Nanos patience_with_chair(const Notice& notice) const;
   Nanos plan_next_step();
 
   Site& site_;

@@ -6,13 +6,12 @@
 
 #include "cluster/lull.h"
 #include "journal/system.h"
-#include "journal/wire.h"
 
 namespace guard {
 namespace {
 
 std::string job_prefix(uint64_t job) {
-  return fmt::format("libguard/{}/{:08x}/", kWireVersion, static_cast<uint32_t>(job));
+  return fmt::format("libguard/{}/{:08x}/", kExchangeVersion, static_cast<uint32_t>(job));
 }
 
 // Once `nodes` is gone, any node that is left of that start stops writing.

@@ -9,6 +9,10 @@
 
 namespace guard {
 
+// Part of every key, so that builds which would misread each other never meet. Raise it when a message, the
+// wire's version or the pace that nodes expect of each other changes.
+constexpr int kExchangeVersion = 3;
+
 // A launcher's store outlives the ranks that it starts. Each start has keys of its own, under this id.
 struct Attempt {
   uint64_t id = 0;

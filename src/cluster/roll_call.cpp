@@ -80,8 +80,10 @@ bool RollCall::collect(Meeting& meeting) {
   awaited_ = std::move(silent);
   // The looks count too, since the whole job may have been suspended.
   constexpr int kLeastLooks = 8;
-  const Nanos patience = meeting.longest_silence() + 700 * kMillisecond;
-  if (!awaited_.empty() && (looked - last_answer_ < patience || ++empty_looks_ < kLeastLooks)) return false;
+  // A large job's answers may queue at the store, so each one that comes gives the rest another beat.
+  const Nanos due = std::max(asked_ + meeting.longest_silence(),
+                             last_answer_ + (meeting.is_small() ? 0 : meeting.interval() * 5 / 4));
+  if (!awaited_.empty() && (looked < due + 700 * kMillisecond || ++empty_looks_ < kLeastLooks)) return false;
   fetch(meeting, awaited_, false, true);
   return true;
 }

@@ -185,7 +185,7 @@ class Watchdog {
     note_suspension(time);
     record_vitals(time);
     is_dozing_ = may_doze(time);
-    const bool surveys = !is_dozing_ || time - surveyed_ >= 2 * kDoze;
+    const bool surveys = !is_dozing_ || time - surveyed_ >= kDoze;
     if (surveys) {
       surveyed_ = time;
       record_memory();

@@ -51,14 +51,10 @@ void spare_id_the_audit() {
   const python::Reference id = python::attribute(python::imported("builtins").get(), "id");
   auto* const object = static_cast<char*>(id.get());
   if (!id || *reinterpret_cast<void***>(object + PythonLayout::kObjectType) != builtin_type.get()) return;
-  auto*& definition =
-      *reinterpret_cast<python::MethodDefinition**>(object + PythonLayout::kBuiltinDefinition);
+  auto* definition = *reinterpret_cast<python::MethodDefinition**>(object + PythonLayout::kBuiltinDefinition);
   if (definition->flags != kTakesOne || strcmp(definition->name, "id") != 0) return;
 
-  static constinit python::MethodDefinition indirect{};
-  indirect = *definition;
-  indirect.flags |= kCoexists;
-  definition = &indirect;
+  definition->flags |= kCoexists;
   call_audited_id =
       std::exchange(*reinterpret_cast<VectorCall**>(object + PythonLayout::kBuiltinCall), call_id);
 }
