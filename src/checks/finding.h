@@ -51,6 +51,10 @@ inline constexpr std::array kAll = {kMismatch,       kDeadlock,     kRankLost,  
 
 enum class Severity { kWarning, kError };
 
+constexpr const char* severity_name(Severity severity) {
+  return severity == Severity::kError ? "error" : "warning";
+}
+
 // How soon a line is left out when a report is too long.
 enum class Detail : uint8_t { kEssential, kHelpful, kMinor };
 

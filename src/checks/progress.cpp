@@ -38,8 +38,8 @@ std::string_view last_collective_name(const Member& member) {
 
 std::string alike_groups_text(const AlikeGroups& alike) {
   if (alike.count == 1) return alike.first->text();
-  return fmt::format("{} groups ({}, {} ranks each)", alike.count,
-                     alike.first->record->backend == Backend::kGloo ? "gloo" : "nccl", alike.first->size());
+  return fmt::format("{} groups ({}, {} ranks each)", alike.count, backend_name(alike.first->record->backend),
+                     alike.first->size());
 }
 
 }  // namespace

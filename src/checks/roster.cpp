@@ -8,6 +8,7 @@
 #include "checks/places.h"
 #include "checks/words.h"
 #include "journal/call_index.h"
+#include "journal/dtype.h"
 #include "journal/shared.h"
 
 namespace guard {
@@ -54,18 +55,23 @@ std::string GroupView::rank_text(int rank) const {
   return global >= 0 ? fmt::format("rank {}", global) : fmt::format("the group's rank {}", rank);
 }
 
+std::string GroupView::name() const {
+  constexpr size_t kLongestName = 12;
+  if (record->is_default != 0 && record->is_bare == 0) return "the default group";
+  return fmt::format("{} {}", record->is_bare != 0 ? "communicator" : "group",
+                     shared::text(record->name).substr(0, kLongestName));
+}
+
 std::string GroupView::text() const {
-  const char* backend = record->backend == Backend::kGloo ? "gloo" : "nccl";
+  const char* backend = backend_name(record->backend);
   if (record->is_default != 0 && record->is_bare == 0)
-    return fmt::format("the default group ({}, {})", backend, counted(size(), "rank"));
+    return fmt::format("{} ({}, {})", name(), backend, counted(size(), "rank"));
   if (!known_text.empty()) return known_text;
   std::vector<int> ranks;
   ranks.reserve(observed.size());
   for (const int rank : observed) ranks.push_back(process(rank)->rank());
-  constexpr size_t kLongestName = 12;
   return known_text =
-             fmt::format("{} {} ({}, {})", record->is_bare != 0 ? "communicator" : "group",
-                         shared::text(record->name).substr(0, kLongestName), backend,
+             fmt::format("{} ({}, {})", name(), backend,
                          ranks.size() == members.size() ? ranks_text(ranks) : counted(size(), "rank"));
 }
 

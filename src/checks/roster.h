@@ -26,6 +26,7 @@ struct GroupView {
   }
   // "rank 5" by global rank, as far as that is known.
   std::string rank_text(int rank) const;
+  std::string name() const;  // "the default group"
   std::string text() const;  // "the default group (gloo, 8 ranks)"
 
   mutable std::string known_text;

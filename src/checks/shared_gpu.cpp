@@ -8,6 +8,7 @@
 
 #include "checks/device_error.h"
 #include "checks/places.h"
+#include "checks/screen.h"
 #include "checks/words.h"
 #include "journal/hash.h"
 #include "journal/shared.h"
@@ -70,7 +71,6 @@ Lines tenant_lines(const Tenants& tenants) {
              names.empty() ? "CUDA_VISIBLE_DEVICES is not set" : "CUDA_VISIBLE_DEVICES=" + names}]
         .push_back(process->rank());
   }
-  constexpr size_t kMostRows = 8;
   std::vector<Row> rows;
   for (const auto& [view, ranks] : by_view) {
     if (rows.size() < kMostRows) rows.push_back({{ranks_text(ranks), view[0], view[1], view[2]}, true});

@@ -282,7 +282,7 @@ class FlightPlan {
         {"time_discovered_started_ns", Value()},
         {"time_discovered_completed_ns", call.state == CallState::kFinished ? Value(call.ended) : Value()},
         {"libguard", Value::Object{{"op", op_name(call.op)},
-                                   {"backend", call.backend == Backend::kGloo ? "gloo" : "nccl"},
+                                   {"backend", backend_name(call.backend)},
                                    {"state", state_name(call.state)},
                                    {"tensor", tensor_value(call.tensor)}}}};
     value.emplace_back("frames", std::move(frames));

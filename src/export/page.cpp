@@ -73,7 +73,7 @@ Value page_lines(const Lines& lines) {
 Value page_finding(const Finding& finding) {
   return Value::Object{
       {"check", finding.check},
-      {"severity", finding.severity == Severity::kError ? "error" : "warning"},
+      {"severity", severity_name(finding.severity)},
       {"summary", finding.summary},
       {"lines", page_lines(finding.lines)},
       {"help", finding.brief ? Value::List() : Value::List(finding.help.begin(), finding.help.end())},

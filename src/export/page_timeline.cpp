@@ -223,8 +223,8 @@ std::vector<Chart> fold_charts(std::vector<Chart> charts) {
       continue;
     }
     Chart& all = folded[entry->second];
-    all.title = fmt::format("{} groups ({}, {} each)", amount_text(++all.groups),
-                            group.backend == Backend::kGloo ? "gloo" : "nccl", counted(group.size, "rank"));
+    all.title = fmt::format("{} groups ({}, {} each)", amount_text(++all.groups), backend_name(group.backend),
+                            counted(group.size, "rank"));
     all.unseen += chart.unseen;
     std::ranges::copy(chart.odd, std::back_inserter(all.odd));
     std::ranges::move(chart.rows, std::back_inserter(all.rows));

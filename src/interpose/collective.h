@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "interpose/hook.h"
+#include "monitor/state.h"
 #include "monitor/thread_slots.h"
 #include "process/tensor.h"
 
@@ -59,6 +60,16 @@ struct Collective {
   uint8_t reduction = kNoReduction;
   bool is_synchronous = false;
 };
+
+// Runs a gather that `scope` watches, and explains it if the backend rejects it.
+template <class Scope, class Run>
+Returned run_gather(const Scope& scope, const void* backend, const Collective& collective,
+                    std::span<const Tensor> outputs, int parts, Run run) {
+  return run_watched(run, [&] {
+    if (!is_awake() || !scope.was_rejected()) return;
+    shielded([&] { explain_gather(backend, collective.op, collective.tensors, outputs, parts); });
+  });
+}
 
 // Without options, or in an unknown PyTorch, it reads nothing.
 void read_options(Collective& collective, const void* options);

@@ -20,12 +20,7 @@ template <class Function, class... Arguments>
 Returned start_gather(const Collective& collective, std::span<const Tensor> outputs, int parts,
                       Function* real, void* self, Arguments&&... arguments) {
   const CollectiveScope scope(collective, options_among(arguments...));
-  return run_watched(
-      [&] { return real(self, arguments...); },
-      [&] {
-        if (!is_awake() || !scope.was_rejected()) return;
-        shielded([&] { explain_gather(self, collective.op, collective.tensors, outputs, parts); });
-      });
+  return run_gather(scope, self, collective, outputs, parts, [&] { return real(self, arguments...); });
 }
 
 }  // namespace

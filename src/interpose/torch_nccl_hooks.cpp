@@ -18,12 +18,7 @@ template <class Function, class... Arguments>
 Returned gather_on_nccl(const Collective& collective, std::span<const Tensor> outputs, int parts,
                         Function* real, void* self, Arguments&&... arguments) {
   const TorchNcclScope scope(self, with_options(collective, arguments...));
-  return run_watched(
-      [&] { return real(self, arguments...); },
-      [&] {
-        if (!is_awake() || !scope.was_rejected()) return;
-        shielded([&] { explain_gather(self, collective.op, collective.tensors, outputs, parts); });
-      });
+  return run_gather(scope, self, collective, outputs, parts, [&] { return real(self, arguments...); });
 }
 
 Collective transfer_with(Op op, const Tensors& tensors, int peer) {

@@ -117,6 +117,8 @@ inline constexpr auto kOpNames = std::to_array<const char*>(
     {"all_reduce", "broadcast", "reduce", "all_gather", "gather", "scatter", "reduce_scatter", "all_to_all",
      "barrier", "monitored_barrier", "send", "recv", "connect", "split"});
 
+constexpr const char* backend_name(Backend backend) { return backend == Backend::kGloo ? "gloo" : "nccl"; }
+
 constexpr const char* op_name(Op op) {
   return static_cast<size_t>(op) < kOpNames.size() ? kOpNames[static_cast<size_t>(op)] : "unknown";
 }

@@ -8,7 +8,6 @@
 namespace guard::cuda {
 
 // The runtime and the driver share these numbers.
-constexpr int kOutOfMemory = 2;
 constexpr int kUnloading = 4;
 constexpr int kInvalidFunction = 98;
 constexpr int kNotFound = 500;
@@ -67,7 +66,6 @@ struct Copy2d {
 
 namespace guard::nccl {
 
-constexpr int kInvalidArgument = 4;
 constexpr int kInvalidUsage = 5;
 constexpr int kInProgress = 7;
 constexpr int kNoColour = -1;

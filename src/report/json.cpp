@@ -67,12 +67,9 @@ Value decode(const Json& json) {
 std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
 
 Value::Object common_fields(const Finding& finding) {
-  return {{"check", finding.check},
-          {"severity", finding.severity == Severity::kError ? "error" : "warning"},
-          {"summary", finding.summary},
-          {"culprits", finding.culprits},
-          {"evidence", finding.evidence},
-          {"help", Value::List(finding.help.begin(), finding.help.end())}};
+  return {{"check", finding.check},       {"severity", severity_name(finding.severity)},
+          {"summary", finding.summary},   {"culprits", finding.culprits},
+          {"evidence", finding.evidence}, {"help", Value::List(finding.help.begin(), finding.help.end())}};
 }
 
 }  // namespace

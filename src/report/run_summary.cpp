@@ -63,8 +63,6 @@ Lines batch_lines(const BatchLayout& layout) {
   return lines;
 }
 
-const char* backend_name(const Group& group) { return group.backend == Backend::kGloo ? "gloo" : "nccl"; }
-
 // Everyone is in the default group, observed or not.
 std::vector<int> known_members(const GroupView& view) {
   std::vector<int> ranks;
@@ -76,16 +74,10 @@ std::vector<int> known_members(const GroupView& view) {
 }
 
 Row group_row(const GroupView& view) {
-  constexpr size_t kLongestName = 12;
-  const Group& group = *view.record;
   const std::vector<int> ranks = known_members(view);
   const size_t unseen = view.size() - ranks.size();
   return {
-      {group.is_default != 0 && group.is_bare == 0
-           ? "the default group"
-           : fmt::format("{} {}", group.is_bare != 0 ? "communicator" : "group",
-                         shared::text(group.name).substr(0, kLongestName)),
-       backend_name(group),
+      {view.name(), backend_name(view.record->backend),
        ranks_text(ranks) + (unseen != 0 ? fmt::format(" and {} not observed", amount_text(unseen)) : "")}};
 }
 
@@ -116,7 +108,7 @@ Lines group_lines(const Roster& roster) {
     rows.push_back(sets.size() == 1 ? group_row(first)
                                     : Row{{fmt::format("{} groups of {}", amount_text(sets.size()),
                                                        amount_text(first.size())),
-                                           backend_name(*first.record), rank_sets_text(sets)}});
+                                           backend_name(first.record->backend), rank_sets_text(sets)}});
   }
   if (rows.empty()) return {};
   if (left != 0) rows.push_back({{fmt::format("and {} more", amount_text(left))}});
@@ -221,7 +213,7 @@ Value groups_value(const Roster& roster) {
   Value::List groups;
   for (const GroupView& view : roster.groups()) {
     groups.emplace_back(Value::Object{{"name", shared::text(view.record->name)},
-                                      {"backend", backend_name(*view.record)},
+                                      {"backend", backend_name(view.record->backend)},
                                       {"default", view.record->is_default != 0},
                                       {"size", view.size()},
                                       {"ranks", known_members(view)}});

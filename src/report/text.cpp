@@ -72,7 +72,7 @@ std::string render_lines(const Lines& lines, bool colour) {
 
 std::string render(const Finding& finding, bool colour, const std::string& run) {
   const bool error = finding.severity == Severity::kError;
-  const std::string label = fmt::format("{}[{}]", error ? "error" : "warning", printable(finding.check));
+  const std::string label = fmt::format("{}[{}]", severity_name(finding.severity), printable(finding.check));
   std::string text = fmt::format("libguard: {}: {}\n", paint(label, error ? "1;31" : "1;33", colour),
                                  paint(printable(finding.summary), "1", colour));
   text += render_lines(finding.lines, colour);

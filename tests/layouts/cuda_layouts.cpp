@@ -14,7 +14,6 @@
 
 namespace guard::cuda {
 
-static_assert(kOutOfMemory == cudaErrorMemoryAllocation && kOutOfMemory == CUDA_ERROR_OUT_OF_MEMORY);
 static_assert(kUnloading == cudaErrorCudartUnloading && kUnloading == CUDA_ERROR_DEINITIALIZED);
 static_assert(kInvalidFunction == cudaErrorInvalidDeviceFunction);
 static_assert(kNotFound == cudaErrorSymbolNotFound && kNotFound == CUDA_ERROR_NOT_FOUND);
@@ -70,7 +69,7 @@ SAME_FIELD(Copy2d, height, CUDA_MEMCPY2D, Height);
 
 namespace guard::nccl {
 
-static_assert(kInvalidArgument == ncclInvalidArgument && kInvalidUsage == ncclInvalidUsage);
+static_assert(kInvalidUsage == ncclInvalidUsage);
 static_assert(kInProgress == ncclInProgress && kNoColour == NCCL_SPLIT_NOCOLOR);
 static_assert(sizeof(UniqueId) == sizeof(ncclUniqueId));
 

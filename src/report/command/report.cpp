@@ -56,8 +56,7 @@ std::vector<std::string> check_readable(const JobRun& run, const RunReport& repo
 }
 
 std::string finding_headline(const Finding& finding) {
-  return fmt::format("{}[{}]: {}", finding.severity == Severity::kError ? "error" : "warning", finding.check,
-                     finding.summary);
+  return fmt::format("{}[{}]: {}", severity_name(finding.severity), finding.check, finding.summary);
 }
 
 std::string label_and_state(const JobRun& run) {
