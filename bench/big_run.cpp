@@ -18,7 +18,6 @@
 #include "journal/journal_file.h"
 #include "journal/shared.h"
 #include "journal/stack_writer.h"
-#include "journal/system.h"
 #include "journal/writer.h"
 
 namespace guard {

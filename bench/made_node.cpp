@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 #include <sys/mman.h>
 
+#include "journal/clock.h"
 #include "journal/dtype.h"
 #include "journal/hash.h"
 #include "journal/shared.h"
 #include "journal/stack_writer.h"
-#include "journal/system.h"
 #include "journal/writer.h"
 
 namespace guard::bench {

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "cluster/delegate.h"
+#include "journal/clock.h"
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "made_node.h"

@@ -4,9 +4,9 @@
 #include <set>
 #include <utility>
 
+#include "journal/clock.h"
 #include "journal/hash.h"
 #include "journal/shared.h"
-#include "journal/system.h"
 
 namespace guard {
 

@@ -5,7 +5,7 @@
 
 #include "cluster/lull.h"
 #include "cluster/mirror.h"
-#include "journal/system.h"
+#include "journal/clock.h"
 
 namespace guard {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "journal/clock.h"
 #include "journal/hash.h"
 #include "journal/shared.h"
-#include "journal/system.h"
 #include "journal/wire.h"
 #include "report/saved.h"
 

@@ -8,8 +8,9 @@
 #include <cstring>
 
 #include "cluster/board.h"
+#include "journal/clock.h"
+#include "journal/files.h"
 #include "journal/run_directory.h"
-#include "journal/system.h"
 #include "journal/wire.h"
 
 namespace guard {

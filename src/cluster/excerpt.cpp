@@ -9,8 +9,9 @@
 #include "cluster/site.h"
 #include "cluster/switchboard.h"
 #include "journal/call_index.h"
+#include "journal/clock.h"
+#include "journal/files.h"
 #include "journal/shared.h"
-#include "journal/system.h"
 #include "journal/wire.h"
 #include "report/text.h"
 

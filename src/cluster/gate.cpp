@@ -7,8 +7,8 @@
 #include "cluster/ledger.h"
 #include "cluster/meeting.h"
 #include "journal/call_index.h"
+#include "journal/clock.h"
 #include "journal/shared.h"
-#include "journal/system.h"
 #include "journal/wire.h"
 
 namespace guard {

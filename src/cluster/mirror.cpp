@@ -5,11 +5,11 @@
 #include <stdexcept>
 
 #include "cluster/excerpt.h"
+#include "journal/files.h"
 #include "journal/old_runs.h"
 #include "journal/reader.h"
 #include "journal/run_directory.h"
 #include "journal/suppression_files.h"
-#include "journal/system.h"
 
 namespace guard {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "journal/system.h"
+#include "journal/clock.h"
 #include "journal/wire.h"
 
 namespace guard {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "journal/clock.h"
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "journal/wire.h"

@@ -4,6 +4,7 @@
 #include <unistd.h>
 #include <climits>
 
+#include "journal/files.h"
 #include "journal/hash.h"
 #include "journal/journal_file.h"
 #include "journal/run_directory.h"

@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "journal/clock.h"
 #include "journal/reader.h"
 #include "journal/shared.h"
-#include "journal/system.h"
 
 namespace guard {
 

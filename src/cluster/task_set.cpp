@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "journal/files.h"
 #include "journal/hash.h"
 #include "journal/run_directory.h"
 #include "journal/system.h"

@@ -1,8 +1,8 @@
 #include "cluster/witness.h"
 
 #include "cluster/delegate.h"
+#include "journal/clock.h"
 #include "journal/shared.h"
-#include "journal/system.h"
 
 namespace guard {
 

@@ -8,7 +8,7 @@
 
 #include "cupti/client.h"
 #include "interpose/vendor_hook.h"
-#include "journal/system.h"
+#include "journal/files.h"
 #include "monitor/versions.h"
 #include "process/native_stack.h"
 #include "process/python_layout.h"

@@ -4,8 +4,8 @@
 
 #include "interpose/torch_nccl.h"
 #include "interpose/torch_nccl_names.h"
+#include "journal/clock.h"
 #include "journal/hash.h"
-#include "journal/system.h"
 #include "monitor/communicators.h"
 #include "monitor/gpu.h"
 #include "monitor/index_ring.h"

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <climits>
 
+#include "journal/files.h"
 #include "journal/reader.h"
-#include "journal/system.h"
 #include "journal/times.h"
 #include "journal/wire.h"
 

@@ -9,8 +9,8 @@
 #include <sys/un.h>
 #include <algorithm>
 
+#include "journal/files.h"
 #include "journal/reader.h"
-#include "journal/system.h"
 
 namespace guard {
 namespace {

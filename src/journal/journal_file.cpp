@@ -8,6 +8,7 @@
 
 #include <cstring>
 
+#include "journal/files.h"
 #include "journal/reader.h"
 #include "journal/run_directory.h"
 #include "journal/shared.h"

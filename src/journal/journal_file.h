@@ -4,6 +4,7 @@
 #include <string>
 
 #include "journal/snapshot.h"
+#include "journal/system.h"
 
 namespace guard {
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <map>
 
+#include "journal/files.h"
 #include "journal/journal_file.h"
 #include "journal/reader.h"
 #include "journal/run_directory.h"

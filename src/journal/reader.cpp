@@ -9,6 +9,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "journal/clock.h"
+#include "journal/files.h"
 #include "journal/journal_file.h"
 #include "journal/suppression_files.h"
 #include "journal/system.h"

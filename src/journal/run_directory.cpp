@@ -11,6 +11,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "journal/clock.h"
 #include "journal/old_runs.h"
 #include "journal/options.h"
 #include "journal/reader.h"

@@ -7,8 +7,8 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "journal/files.h"
 #include "journal/options.h"
-#include "journal/system.h"
 
 namespace guard {
 namespace {

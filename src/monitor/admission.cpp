@@ -2,9 +2,9 @@
 
 #include "checks/agreement.h"
 #include "journal/call_index.h"
+#include "journal/clock.h"
 #include "journal/shared.h"
 #include "journal/snapshot.h"
-#include "journal/system.h"
 #include "journal/writer.h"
 #include "monitor/backward.h"
 #include "monitor/batches.h"

@@ -5,11 +5,11 @@
 
 #include "cluster/mirror.h"
 #include "cluster/roll_call.h"
+#include "journal/clock.h"
 #include "journal/hash.h"
 #include "journal/reader.h"
 #include "journal/run_directory.h"
 #include "journal/shared.h"
-#include "journal/system.h"
 #include "journal/writer.h"
 #include "monitor/link.h"
 #include "monitor/notebook.h"

@@ -7,6 +7,8 @@
 #include <algorithm>
 
 #include "checks/bookings.h"
+#include "journal/clock.h"
+#include "journal/files.h"
 #include "journal/hash.h"
 #include "journal/shared.h"
 #include "journal/system.h"

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "journal/clock.h"
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "monitor/lifecycle.h"

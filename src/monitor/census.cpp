@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "journal/clock.h"
 #include "journal/shared.h"
 #include "journal/system.h"
 #include "monitor/groups.h"

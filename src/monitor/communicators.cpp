@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "journal/clock.h"
 #include "journal/hash.h"
-#include "journal/system.h"
 #include "monitor/admission.h"
 #include "monitor/gpu.h"
 #include "monitor/launches.h"

@@ -1,7 +1,7 @@
 #include "monitor/device_errors.h"
 
 #include "checks/cuda_errors.h"
-#include "journal/system.h"
+#include "journal/clock.h"
 #include "monitor/announce.h"
 #include "monitor/faults.h"
 #include "monitor/index_ring.h"

@@ -3,8 +3,8 @@
 #include <charconv>
 
 #include "checks/bad_argument.h"
+#include "journal/clock.h"
 #include "journal/shared.h"
-#include "journal/system.h"
 #include "monitor/announce.h"
 #include "monitor/membership.h"
 #include "monitor/output.h"

@@ -4,10 +4,10 @@
 #include <map>
 
 #include "journal/call_index.h"
+#include "journal/clock.h"
 #include "journal/hash.h"
 #include "journal/outrun.h"
 #include "journal/shared.h"
-#include "journal/system.h"
 #include "journal/writer.h"
 #include "monitor/bookings.h"
 #include "monitor/link.h"

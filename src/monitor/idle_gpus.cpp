@@ -5,6 +5,8 @@
 
 #include "checks/allocation.h"
 #include "cluster/task_set.h"
+#include "journal/clock.h"
+#include "journal/files.h"
 #include "journal/reader.h"
 #include "journal/shared.h"
 #include "journal/system.h"

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "journal/clock.h"
 #include "journal/dtype.h"
-#include "journal/system.h"
 #include "monitor/launches.h"
 #include "monitor/state.h"
 #include "monitor/streams.h"

@@ -7,8 +7,8 @@
 #include <csignal>
 #include <cstdio>
 
+#include "journal/clock.h"
 #include "journal/shared.h"
-#include "journal/system.h"
 #include "monitor/announce.h"
 #include "monitor/caught.h"
 #include "monitor/device_errors.h"

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "journal/clock.h"
 #include "journal/reader.h"
 #include "journal/run_directory.h"
 #include "journal/shared.h"

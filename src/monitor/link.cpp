@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cluster/delegate.h"
+#include "journal/clock.h"
 #include "journal/hash.h"
 #include "journal/journal_file.h"
 #include "journal/shared.h"

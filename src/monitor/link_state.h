@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "cluster/gate.h"
-#include "journal/system.h"
+#include "journal/clock.h"
 
 namespace guard {
 

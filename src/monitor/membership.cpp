@@ -7,6 +7,7 @@
 #include <climits>
 
 #include "journal/family.h"
+#include "journal/files.h"
 #include "journal/hash.h"
 #include "journal/journal_file.h"
 #include "journal/old_runs.h"

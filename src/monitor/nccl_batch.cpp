@@ -1,8 +1,8 @@
 #include "monitor/nccl_batch.h"
 
+#include "journal/clock.h"
 #include "journal/dtype.h"
 #include "journal/hash.h"
-#include "journal/system.h"
 #include "monitor/admission.h"
 #include "monitor/graphs.h"
 #include "monitor/last_words.h"

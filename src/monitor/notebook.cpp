@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "checks/cuda_errors.h"
+#include "journal/clock.h"
 #include "journal/family.h"
 #include "journal/hash.h"
 #include "journal/old_runs.h"

@@ -6,6 +6,7 @@
 
 #include "checks/allocation.h"
 #include "cluster/task_set.h"
+#include "journal/files.h"
 #include "journal/run_directory.h"
 #include "journal/shared.h"
 #include "journal/system.h"

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "journal/family.h"
-#include "journal/system.h"
+#include "journal/files.h"
 #include "monitor/state.h"
 #include "process/cells.h"
 #include "report/html.h"

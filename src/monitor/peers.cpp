@@ -6,11 +6,12 @@
 #include <algorithm>
 #include <map>
 
+#include "journal/clock.h"
+#include "journal/files.h"
 #include "journal/hash.h"
 #include "journal/journal_file.h"
 #include "journal/reader.h"
 #include "journal/shared.h"
-#include "journal/system.h"
 #include "journal/trust.h"
 #include "journal/writer.h"
 #include "monitor/state.h"

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "checks/root_cause.h"
+#include "journal/files.h"
 #include "journal/journal_file.h"
 #include "journal/reader.h"
 #include "journal/shared.h"

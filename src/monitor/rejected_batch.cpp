@@ -1,5 +1,6 @@
 #include "monitor/rejected_batch.h"
 
+#include "journal/clock.h"
 #include "journal/reader.h"
 #include "journal/shared.h"
 #include "journal/system.h"

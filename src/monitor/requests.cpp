@@ -6,8 +6,10 @@
 
 #include "cluster/approach.h"
 #include "cluster/witness.h"
+#include "journal/clock.h"
 #include "journal/run_directory.h"
 #include "journal/shared.h"
+#include "journal/system.h"
 #include "monitor/link.h"
 #include "monitor/link_state.h"
 #include "monitor/peers.h"

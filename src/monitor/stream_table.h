@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "journal/system.h"
+#include "journal/clock.h"
 #include "monitor/gpu.h"
 #include "monitor/streams.h"
 #include "monitor/works.h"

@@ -1,6 +1,6 @@
 #include "monitor/streams.h"
 
-#include "journal/system.h"
+#include "journal/clock.h"
 #include "monitor/launches.h"
 #include "monitor/state.h"
 #include "monitor/stream_table.h"

@@ -9,6 +9,7 @@
 #include "cluster/batch_watch.h"
 #include "cluster/lull.h"
 #include "cluster/stall_watch.h"
+#include "journal/clock.h"
 #include "journal/dtype.h"
 #include "journal/shared.h"
 #include "journal/system.h"

@@ -2,9 +2,9 @@
 
 #include <span>
 
+#include "journal/clock.h"
 #include "journal/dtype.h"
 #include "journal/shared.h"
-#include "journal/system.h"
 #include "journal/writer.h"
 #include "monitor/groups.h"
 #include "process/recording.h"

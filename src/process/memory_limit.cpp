@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "journal/system.h"
+#include "journal/files.h"
 
 namespace guard {
 namespace {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "journal/system.h"
+#include "journal/files.h"
 
 namespace guard {
 namespace {

@@ -6,8 +6,8 @@
 #include <cstring>
 #include <memory>
 
+#include "journal/clock.h"
 #include "journal/standard_error.h"
-#include "journal/system.h"
 #include "process/deepspeed_config.h"
 #include "process/except_blocks.h"
 #include "process/id_builtin.h"

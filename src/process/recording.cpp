@@ -2,8 +2,8 @@
 
 #include <sys/mman.h>
 
+#include "journal/clock.h"
 #include "journal/shared.h"
-#include "journal/system.h"
 #include "process/cells.h"
 
 namespace guard {

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "journal/files.h"
 #include "journal/system.h"
 
 namespace guard {

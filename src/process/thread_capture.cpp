@@ -7,7 +7,8 @@
 #include <atomic>
 #include <csignal>
 
-#include "journal/system.h"
+#include "journal/clock.h"
+#include "journal/files.h"
 #include "process/memory.h"
 #include "process/tasks.h"
 

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include "journal/files.h"
 #include "journal/hash.h"
 #include "journal/suppression_files.h"
 #include "journal/system.h"

@@ -6,8 +6,8 @@
 #include <cstring>
 #include <filesystem>
 
+#include "journal/files.h"
 #include "journal/suppression_files.h"
-#include "journal/system.h"
 #include "journal/trust.h"
 
 namespace guard {

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "checks/words.h"
-#include "journal/system.h"
+#include "journal/files.h"
 
 namespace guard {
 namespace {

@@ -5,6 +5,7 @@
 
 #include <utility>
 
+#include "journal/clock.h"
 #include "journal/options.h"
 #include "journal/reader.h"
 #include "journal/system.h"

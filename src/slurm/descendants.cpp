@@ -7,6 +7,8 @@
 #include <csignal>
 #include <map>
 
+#include "journal/clock.h"
+#include "journal/files.h"
 #include "journal/system.h"
 
 namespace guard {

@@ -11,6 +11,8 @@
 #include <filesystem>
 #include <random>
 
+#include "journal/clock.h"
+#include "journal/files.h"
 #include "journal/reader.h"
 #include "journal/run_directory.h"
 #include "journal/system.h"

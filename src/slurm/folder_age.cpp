@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <map>
 
-#include "journal/system.h"
+#include "journal/files.h"
 
 namespace guard {
 namespace {

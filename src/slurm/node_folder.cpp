@@ -7,9 +7,10 @@
 
 #include <algorithm>
 
+#include "journal/clock.h"
+#include "journal/files.h"
 #include "journal/reader.h"
 #include "journal/run_directory.h"
-#include "journal/system.h"
 #include "slurm/folder_age.h"
 
 namespace guard {

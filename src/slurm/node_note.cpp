@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "journal/files.h"
 #include "journal/system.h"
 #include "slurm/programs.h"
 

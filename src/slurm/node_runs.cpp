@@ -4,9 +4,9 @@
 
 #include "cluster/task_set.h"
 #include "cluster/witness.h"
+#include "journal/clock.h"
 #include "journal/reader.h"
 #include "journal/shared.h"
-#include "journal/system.h"
 #include "report/saved.h"
 
 namespace guard {

@@ -7,10 +7,10 @@
 #include <nlohmann/json.hpp>
 
 #include "cluster/excerpt.h"
+#include "journal/files.h"
 #include "journal/hash.h"
 #include "journal/reader.h"
 #include "journal/suppression_files.h"
-#include "journal/system.h"
 #include "slurm/programs.h"
 
 namespace guard {

@@ -13,6 +13,8 @@
 #include <filesystem>
 
 #include "checks/words.h"
+#include "journal/clock.h"
+#include "journal/files.h"
 #include "journal/system.h"
 #include "report/text.h"
 

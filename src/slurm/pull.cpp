@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "journal/files.h"
 #include "journal/journal_file.h"
 #include "journal/options.h"
 #include "journal/reader.h"

@@ -6,6 +6,8 @@
 #include <cstring>
 #include <filesystem>
 
+#include "journal/clock.h"
+#include "journal/files.h"
 #include "journal/options.h"
 #include "journal/system.h"
 #include "slurm/child.h"

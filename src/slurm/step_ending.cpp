@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include "journal/system.h"
+#include "journal/files.h"
 #include "slurm/programs.h"
 
 namespace guard {

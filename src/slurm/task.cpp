@@ -5,6 +5,8 @@
 
 #include <cstring>
 
+#include "journal/clock.h"
+#include "journal/files.h"
 #include "journal/system.h"
 #include "slurm/child.h"
 #include "slurm/courier.h"

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "journal/files.h"
 #include "journal/system.h"
 #include "slurm/multi_prog.h"
 #include "slurm/pyxis.h"

@@ -4,6 +4,8 @@
 
 #include "seeds.h"
 
+#include "journal/files.h"
+
 namespace {
 
 guard::fuzz::Reader chosen_reader = nullptr;

@@ -15,7 +15,6 @@
 #include "export/flight_recorder.h"
 #include "export/page.h"
 #include "export/trace.h"
-#include "journal/system.h"
 #include "journal/wire.h"
 #include "report/html.h"
 #include "report/json.h"

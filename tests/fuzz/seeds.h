@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "../unit/schedule.h"
+#include "journal/files.h"
 #include "readers.h"
 
 namespace guard::fuzz {

@@ -5,7 +5,6 @@
 
 #include "golden.h"
 #include "journal/shared.h"
-#include "journal/system.h"
 
 #include "journal/step_fault.h"
 #include "made_job.h"

@@ -5,7 +5,7 @@
 
 #include <fstream>
 
-#include "journal/system.h"
+#include "journal/files.h"
 
 namespace guard::testing {
 namespace {

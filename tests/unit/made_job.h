@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "checks/checks.h"
+#include "journal/clock.h"
 #include "journal/dtype.h"
 #include "journal/stack_writer.h"
 

@@ -8,7 +8,6 @@
 
 #include "cluster/lull.h"
 #include "cluster/wards.h"
-#include "journal/system.h"
 
 namespace guard::testing {
 namespace {

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <sstream>
 
+#include "journal/files.h"
 #include "journal/system.h"
 #include "report/command/carry.h"
 

@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "journal/system.h"
+#include "journal/files.h"
 #include "report/command/commands.h"
 #include "slurm/programs.h"
 

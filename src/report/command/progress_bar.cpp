@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "checks/words.h"
+#include "journal/files.h"
 #include "journal/system.h"
 
 namespace guard {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <map>
 
-#include "journal/system.h"
+#include "journal/files.h"
 #include "report/command/commands.h"
 #include "report/command/progress_bar.h"
 #include "report/command/report_files.h"

@@ -9,7 +9,7 @@
 #include "export/flight_recorder.h"
 #include "export/page.h"
 #include "export/trace.h"
-#include "journal/system.h"
+#include "journal/files.h"
 #include "report/text.h"
 
 namespace guard {

@@ -7,9 +7,9 @@
 #include <filesystem>
 
 #include "checks/words.h"
+#include "journal/files.h"
 #include "journal/reader.h"
 #include "journal/run_directory.h"
-#include "journal/system.h"
 #include "journal/trust.h"
 #include "slurm/evidence.h"
 #include "slurm/folder_age.h"

@@ -1,0 +1,22 @@
+// Reading and writing whole files, and stderr.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace guard {
+
+std::optional<std::string> read_file(const std::string& path, size_t limit = size_t{16} << 20);
+
+// Async-signal-safe. One write(2), unless the descriptor takes less.
+bool write_all(int descriptor, std::string_view bytes);
+void write_to_stderr(std::string_view text);
+// A reader sees the old content or the new, and never a part. The file is private to its owner.
+bool replace_file(const std::string& path, std::string_view bytes);
+
+// Sorted, without "." and "..". Empty if it cannot be read.
+std::vector<std::string> list_directory(const std::string& path);
+
+}  // namespace guard
