@@ -49,6 +49,8 @@ WORKLOADS = [
     Workload("launches", "Launch-bound step", warm_up=20, timed=5, counted=5),
 ]
 STARTS, TURNS, COUNTS = 3, 25, 5
+# Two processes that run the same step differ by this share of its instructions, in malloc and in Python's caches.
+RESOLUTION = 0.001
 
 Samples = dict[str, dict[str, list[float]]]  # by tool and workload
 
@@ -165,13 +167,15 @@ def meets_budgets(counts: Samples) -> bool:
         return statistics.median(counts[tool][workload.name]) / baseline - 1
 
     collective, *steps = WORKLOADS[:3]
-    budgets = [(workload, "0.5%", 0.005) for workload in steps]
-    budgets += [(workload, "the Flight Recorder's", added(RECORDER, workload)) for workload in (collective, *steps)]
-    met = [added(GUARD, workload) <= most for workload, _, most in budgets]
+    verdicts = [(step, "under 0.5%" if added(GUARD, step) <= 0.005 else "OVER 0.5%") for step in steps]
+    for workload in (collective, *steps):
+        excess = added(GUARD, workload) - added(RECORDER, workload)
+        word = "not told apart from" if abs(excess) <= RESOLUTION else "under" if excess < 0 else "OVER"
+        verdicts.append((workload, f"{word} the Flight Recorder"))
     print()
-    for (workload, name, _), within in zip(budgets, met, strict=True):
-        print(f"{workload.title}: {'within' if within else 'OVER'} {name}")
-    return all(met)
+    for workload, verdict in verdicts:
+        print(f"{workload.title}: {verdict}")
+    return not any(verdict.startswith("OVER") for _, verdict in verdicts)
 
 
 MEASURES = {"times": ("Microseconds", measure_times), "instructions": ("Instructions", count_instructions)}
