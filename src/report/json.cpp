@@ -63,6 +63,12 @@ Value decode(const Json& json) {
   return object;
 }
 
+// The library would cast a fraction to an integer, which is undefined if it is too large.
+const Json& whole(const Json& number) {
+  if (!number.is_number_integer()) throw std::runtime_error("not a saved finding");
+  return number;
+}
+
 // File names and exception messages need not be UTF-8.
 std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
 
@@ -109,15 +115,16 @@ Finding deserialise(const std::string& text) {
         .check = json.at("check"),
         .severity = json.at("severity") == "error" ? Severity::kError : Severity::kWarning,
         .summary = json.at("summary"),
-        .culprits = json.at("culprits"),
         .evidence = std::get<Value::Object>(decode(json.at("evidence")).data),
         .help = json.at("help"),
-        .key = json.at("key"),
-        .time = json.at("time"),
+        .key = whole(json.at("key")),
+        .time = whole(json.at("time")),
         .brief = json.at("brief"),
-        .cleared_after = json.at("cleared_after"),
+        .cleared_after = whole(json.at("cleared_after")),
         .suppressed_by = json.value("suppressed_by", ""),
     };
+    for (const Json& rank : json.at("culprits").get_ref<const Json::array_t&>())
+      finding.culprits.push_back(whole(rank));
     for (const Json& line : json.at("lines")) finding.lines.push_back({line.at(0), line.at(1)});
     return finding;
   } catch (const Json::exception&) {

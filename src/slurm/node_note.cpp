@@ -45,7 +45,10 @@ std::string encode_note(const NodeNote& note) {
 
 std::optional<NodeNote> decode_note(const std::string& text) {
   try {
-    auto note = nlohmann::json::parse(text).get<NodeNote>();
+    // A fraction is dropped, since the library's cast to an integer is undefined if it is too large.
+    const auto is_no_fraction = [](int /*depth*/, nlohmann::json::parse_event_t /*event*/,
+                                   const nlohmann::json& value) { return !value.is_number_float(); };
+    auto note = nlohmann::json::parse(text, is_no_fraction).get<NodeNote>();
     if (is_plain_name(note.launch) && is_plain_name(note.host)) return note;
   } catch (const nlohmann::json::exception&) {
     return std::nullopt;

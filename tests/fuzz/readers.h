@@ -60,10 +60,16 @@ inline std::string every_report_of(Job job) {
   for (Process& process : report.job.processes) {
     if (!process.sources) process.sources = std::make_shared<const Sources>();
   }
-  std::vector<std::string> notes;
-  export_flight_dumps(report,
-                      [&](const std::string& path, const std::string& bytes) { text += path + bytes; });
-  return text + render_page(report) + render_trace(report, notes);
+  text += render_page(report);
+  try {
+    std::vector<std::string> notes;
+    text += render_trace(report, notes);
+    export_flight_dumps(report,
+                        [&](const std::string& path, const std::string& bytes) { text += path + bytes; });
+  } catch (const std::runtime_error& refusal) {
+    if (!std::string_view(refusal.what()).starts_with("no rank")) throw;
+  }
+  return text;
 }
 
 // A journal is 2 MB of mostly zeros, so an input lists only the other words, of up to four journals.

@@ -134,6 +134,16 @@ TEST(Rulings, AFindingThatIsNestedWithoutEndIsRefused) {
   EXPECT_EQ(deserialise(serialise({.summary = "\"" + brackets})).summary, "\"" + brackets);
 }
 
+TEST(SavedFinding, AFractionInPlaceOfAWholeNumberIsRefused) {
+  const std::string saved = serialise({.culprits = {101}, .key = 102, .time = 103, .cleared_after = 104});
+  EXPECT_EQ(deserialise(saved).culprits, std::vector{101});
+  for (const char* number : {"101", "102", "103", "104"}) {
+    std::string garbled = saved;
+    garbled.replace(garbled.find(number), 3, "8e21");
+    EXPECT_THROW(deserialise(garbled), std::runtime_error) << number;
+  }
+}
+
 TEST(Bulletins, AFileThatOneNamesIsNeverOpened) {
   const std::string path = ::testing::TempDir() + "secret-" + std::to_string(getpid()) + ".py";
   std::ofstream(path) << "the secret\n";
