@@ -86,7 +86,7 @@ def idle() -> float:
     percent = torch.tensor([(used() - before) / (seconds * 1e9) * 100]).to(tensor.device)
     time.sleep(3)
     dist.all_reduce(percent, dist.ReduceOp.MAX)
-    return percent.item()
+    return float(percent)
 
 
 def index() -> float:

@@ -13,6 +13,7 @@ from jobs import BUILD, HERE, LIBRARY, STANDINS, check_guarded, has_standins, ra
 
 NULL_GLOO = str(BUILD / "libnull_gloo.so")
 NULL_CUDA = str(BUILD / "libnull_cuda.so")
+RUNS = 3
 
 
 def run_ranks(directory: str, preload: list[str], *arguments: str, **variables: str) -> float:
@@ -34,7 +35,7 @@ def run_ranks(directory: str, preload: list[str], *arguments: str, **variables: 
             rank.kill()
 
 
-def added(preload: list[str], *arguments: str, runs: int = 3, **variables: str) -> float:
+def added(preload: list[str], *arguments: str, runs: int = RUNS, **variables: str) -> float:
     """One process can be slower than the next for all its life, so of several runs the fastest counts."""
     guarded, plain = [], []
     with tempfile.TemporaryDirectory() as directory:
@@ -45,16 +46,16 @@ def added(preload: list[str], *arguments: str, runs: int = 3, **variables: str) 
 
 
 def added_over_null_cuda(*arguments: str, percentile: str = "5") -> float:
-    return added([NULL_CUDA], *arguments, BACKEND="", GUARD_CUPTI="off", PERCENTILE=percentile, **STANDINS)
+    return added([NULL_CUDA], *arguments, runs=RUNS, BACKEND="", GUARD_CUPTI="off", PERCENTILE=percentile, **STANDINS)
 
 
-def added_over_nccl(name: str, runs: int = 3, **variables: str) -> float:
+def added_over_nccl(name: str, runs: int = RUNS, **variables: str) -> float:
     return added([], name, runs=runs, BACKEND="nccl", **variables, **STANDINS)
 
 
 def added_in_world(size: int, here: int) -> float:
     variables = {"BACKEND": "", "WORLD_SIZE": str(here), "NULL_GLOO_UNCONNECTED": "1", "PERCENTILE": "5"}
-    return added([NULL_GLOO], "collective_in_world", str(size), **variables)
+    return added([NULL_GLOO], "collective_in_world", str(size), runs=RUNS, **variables)
 
 
 def idle_percent(**variables: str) -> float:
