@@ -64,9 +64,10 @@ Value decode(const Json& json) {
 }
 
 // The library would cast a fraction to an integer, which is undefined if it is too large.
-const Json& whole(const Json& number) {
+template <class Integer>
+Integer whole(const Json& number) {
   if (!number.is_number_integer()) throw std::runtime_error("not a saved finding");
-  return number;
+  return number.get<Integer>();
 }
 
 // File names and exception messages need not be UTF-8.
@@ -117,14 +118,14 @@ Finding deserialise(const std::string& text) {
         .summary = json.at("summary"),
         .evidence = std::get<Value::Object>(decode(json.at("evidence")).data),
         .help = json.at("help"),
-        .key = whole(json.at("key")),
-        .time = whole(json.at("time")),
+        .key = whole<uint64_t>(json.at("key")),
+        .time = whole<Nanos>(json.at("time")),
         .brief = json.at("brief"),
-        .cleared_after = whole(json.at("cleared_after")),
+        .cleared_after = whole<Nanos>(json.at("cleared_after")),
         .suppressed_by = json.value("suppressed_by", ""),
     };
     for (const Json& rank : json.at("culprits").get_ref<const Json::array_t&>())
-      finding.culprits.push_back(whole(rank));
+      finding.culprits.push_back(whole<int>(rank));
     for (const Json& line : json.at("lines")) finding.lines.push_back({line.at(0), line.at(1)});
     return finding;
   } catch (const Json::exception&) {
