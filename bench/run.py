@@ -13,7 +13,7 @@ from jobs import BUILD, HERE, LIBRARY, STANDINS, check_guarded, has_standins, ra
 
 NULL_GLOO = str(BUILD / "libnull_gloo.so")
 NULL_CUDA = str(BUILD / "libnull_cuda.so")
-RUNS = 3
+RUNS = 5
 
 
 def run_ranks(directory: str, preload: list[str], *arguments: str, **variables: str) -> float:
@@ -35,59 +35,61 @@ def run_ranks(directory: str, preload: list[str], *arguments: str, **variables: 
             rank.kill()
 
 
-def added(preload: list[str], *arguments: str, runs: int = RUNS, **variables: str) -> float:
-    """One process can be slower than the next for all its life, so of several runs the fastest counts."""
+def added(preload: list[str], *arguments: str, runs: int = RUNS, **variables: str) -> list[float]:
+    """A figure for each run. On a shared host a whole run can fall in a slow spell."""
     guarded, plain = [], []
     with tempfile.TemporaryDirectory() as directory:
         for _ in range(runs):
             guarded.append(run_ranks(directory, [LIBRARY, *preload], *arguments, **variables))
             plain.append(run_ranks(directory, preload, *arguments, **variables))
-    return min(guarded) - min(plain)
+    return [figure - min(plain) for figure in guarded]
 
 
-def added_over_null_cuda(*arguments: str, percentile: str = "5") -> float:
-    return added([NULL_CUDA], *arguments, runs=RUNS, BACKEND="", GUARD_CUPTI="off", PERCENTILE=percentile, **STANDINS)
+def added_over_null_cuda(*arguments: str, percentile: str = "5") -> list[float]:
+    return added([NULL_CUDA], *arguments, BACKEND="", GUARD_CUPTI="off", PERCENTILE=percentile, **STANDINS)
 
 
-def added_over_nccl(name: str, runs: int = RUNS, **variables: str) -> float:
+def added_over_nccl(name: str, runs: int = RUNS, **variables: str) -> list[float]:
     return added([], name, runs=runs, BACKEND="nccl", **variables, **STANDINS)
 
 
-def added_in_world(size: int, here: int) -> float:
+def added_in_world(size: int, here: int) -> list[float]:
     variables = {"BACKEND": "", "WORLD_SIZE": str(here), "NULL_GLOO_UNCONNECTED": "1", "PERCENTILE": "5"}
-    return added([NULL_GLOO], "collective_in_world", str(size), runs=RUNS, **variables)
+    return added([NULL_GLOO], "collective_in_world", str(size), **variables)
 
 
-def idle_percent(**variables: str) -> float:
+def idle_percent(**variables: str) -> list[float]:
     with tempfile.TemporaryDirectory() as directory:
-        return run_ranks(directory, [LIBRARY], "idle", **variables)
+        return [run_ranks(directory, [LIBRARY], "idle", **variables)]
 
 
-def start_up_ms() -> float:
+def start_up_ms() -> list[float]:
     def start(environment: dict[str, str]) -> float:
         begin = time.perf_counter()
         os.waitpid(os.posix_spawn("/bin/true", ["true"], environment), 0)
         return (time.perf_counter() - begin) * 1000
 
-    return statistics.median(start({"LD_PRELOAD": LIBRARY}) - start({}) for _ in range(500))
+    return [statistics.median(start({"LD_PRELOAD": LIBRARY}) - start({}) for _ in range(500))]
 
 
-def seconds_to_report(check: str) -> float:
+def seconds_to_report(check: str) -> list[float]:
     with tempfile.TemporaryDirectory() as directory:
         began = run_ranks(directory, [LIBRARY], "hang", check)
-        return next(Path(directory).glob(f"node0/run-*/{check}-*.finding")).stat().st_mtime - began
+        return [next(Path(directory).glob(f"node0/run-*/{check}-*.finding")).stat().st_mtime - began]
 
 
-def show(name: str, value: float, unit: str, budget: float | None = None) -> bool:
+def show(name: str, runs: list[float], unit: str, budget: float | None = None) -> bool:
+    value = min(runs)
     within = budget is None or value <= budget
     verdict = "" if budget is None else f"{'within' if within else 'OVER'} {budget:g} {unit}"
     decimals = {"ns": 1, "%": 3}.get(unit, 2)
-    print(f"{name:<46}{value:8.{decimals}f} {unit:<5}{verdict}", flush=True)
+    slowest = f"slowest of {len(runs)} runs: {max(runs):.{decimals}f}" if len(runs) > 1 else ""
+    print(f"{name:<42}{value:8.{decimals}f} {unit:<5}{verdict:<16}{slowest}".rstrip(), flush=True)
     return within
 
 
 # Each name has rows of a title, a measurement, a unit and a budget.
-BENCHMARKS: dict[str, list[tuple[str, Callable[[], float], str, float | None]]] = {
+BENCHMARKS: dict[str, list[tuple[str, Callable[[], list[float]], str, float | None]]] = {
     "collective": [
         ("all_reduce, 5th percentile", lambda: added([NULL_GLOO], "collective", PERCENTILE="5"), "ns", 250),
         ("all_reduce, median", lambda: added([NULL_GLOO], "collective", PERCENTILE="50"), "ns", None),
