@@ -46,7 +46,7 @@ def added(preload: list[str], *arguments: str, runs: int = RUNS, **variables: st
 
 
 def added_over_null_cuda(*arguments: str, percentile: str = "5") -> list[float]:
-    return added([NULL_CUDA], *arguments, BACKEND="", GUARD_CUPTI="off", PERCENTILE=percentile, **STANDINS)
+    return added([NULL_CUDA], *arguments, runs=RUNS, BACKEND="", GUARD_CUPTI="off", PERCENTILE=percentile, **STANDINS)
 
 
 def added_over_nccl(name: str, runs: int = RUNS, **variables: str) -> list[float]:
@@ -55,7 +55,7 @@ def added_over_nccl(name: str, runs: int = RUNS, **variables: str) -> list[float
 
 def added_in_world(size: int, here: int) -> list[float]:
     variables = {"BACKEND": "", "WORLD_SIZE": str(here), "NULL_GLOO_UNCONNECTED": "1", "PERCENTILE": "5"}
-    return added([NULL_GLOO], "collective_in_world", str(size), **variables)
+    return added([NULL_GLOO], "collective_in_world", str(size), runs=RUNS, **variables)
 
 
 def idle_percent(**variables: str) -> list[float]:
