@@ -284,9 +284,10 @@ void Delegate::note_state(const Venue& venue) {
 
 void Delegate::look() {
   const Nanos time = now();
-  is_in_lull_ = lull_.holds(journals_of_ranks(residents_), time);
+  const std::vector<const Journal*> ranks = journals_of_ranks(residents_);
+  is_in_lull_ = lull_.holds(ranks, time);
   next_look_ = time + kDozingBeat;
-  if (pace() == Pace::kDozing && time - looked_at_ < 2 * kDoze) return;
+  if (pace() == Pace::kDozing && time - looked_at_ < pause_between_looks(ranks, time)) return;
   looked_at_ = time;
   residents_ = site_.residents();
   const bool is_racing = ledger_.scan(residents_, now()) > Journal::kCalls / 16;

@@ -18,6 +18,13 @@ bool is_waiting(const Journal& journal, Nanos time) {
 
 }  // namespace
 
+Nanos pause_between_looks(std::span<const Journal* const> ranks, Nanos time) {
+  const auto is_on_time = [&](const Journal* rank) {
+    return time - shared::load(rank->vitals.heartbeat) < 2 * kDozingBeat;
+  };
+  return !ranks.empty() && std::ranges::all_of(ranks, is_on_time) ? 8 * kDoze : 2 * kDoze;
+}
+
 bool Lull::holds(std::span<const Journal* const> journals, Nanos time) {
   constexpr Nanos kShortest = 3 * kSecond;
   uint64_t mark = hash_of(journals.size());

@@ -14,6 +14,10 @@ constexpr Nanos kDozingBeat = 500 * kMillisecond;
 // missed.
 constexpr Nanos kDoze = 900 * kMillisecond;
 
+// Between a dozing delegate's looks at its ranks. Asking the kernel about each is its costliest chore, and is
+// seldom needed while every heartbeat is on time.
+Nanos pause_between_looks(std::span<const Journal* const> ranks, Nanos time);
+
 class Lull {
  public:
   // No call has been made, no thread has waited and no rank has come or ended, for three seconds.

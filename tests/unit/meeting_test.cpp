@@ -115,6 +115,17 @@ TEST(Pace, AnyStirEndsALull) {
   EXPECT_FALSE(holds_after(60 * kSecond));
 }
 
+TEST(Pace, ARankThatIsKilledInALullIsLookedAtWithinTwoSeconds) {
+  const auto sleeper = std::make_unique<Journal>();
+  const auto killed = std::make_unique<Journal>();
+  const std::vector<const Journal*> ranks = {sleeper.get(), killed.get()};
+  constexpr Nanos kKill = 100 * kSecond;
+  sleeper->vitals.heartbeat = killed->vitals.heartbeat = kKill;
+  EXPECT_GT(pause_between_looks(ranks, kKill + kDozingBeat), 5 * kSecond);
+  sleeper->vitals.heartbeat = kKill + kSecond;
+  EXPECT_LE(pause_between_looks(ranks, kKill + kSecond), 2 * kSecond);
+}
+
 // The chair writes every 250 ms, and this node reads every 230 ms.
 JobClock clock_after(int readings, Nanos true_offset, Nanos wall_offset) {
   JobClock clock;
