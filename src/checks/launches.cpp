@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <span>
+#include <unordered_map>
 
 #include "checks/places.h"
 #include "checks/words.h"
@@ -12,24 +13,30 @@
 namespace guard {
 namespace {
 
-LaunchSource source_of(const Process& process, const Launch& launch) {
+// A source whose frames have not been read. A large job has millions of launches, from few places.
+struct Issuer {
+  std::string operation;
+  StackId stack = 0;
+  Kept kept = Kept::kYes;
+};
+
+Issuer issuer_of(const Process& process, const Launch& launch) {
   if (const Call* call = launch.origin == Origin::kCall ? process.call(launch.origin_serial) : nullptr) {
     const Group* group = process.group(call->group);
     std::string text = op_name(call->op);
     if (call->tensor.present != 0)
       text += fmt::format(" of {}, {}", tensor_text(call->tensor), bytes_text(bytes_of(call->tensor)));
     if (group != nullptr) text += fmt::format(" ({})", counted(group->size, "rank"));
-    return {text, process.stack(call->stack)};
+    return {text, call->stack};
   }
   const DeviceOperation* operation =
       launch.origin == Origin::kOperation ? process.operation(launch.origin_serial) : nullptr;
   if (operation == nullptr || operation->site == 0)
-    return {.stack = process.stack(launch.site),
-            .kept = launch.kind == LaunchKind::kGraph ? Kept::kCapturing : Kept::kYes};
+    return {.stack = launch.site, .kept = launch.kind == LaunchKind::kGraph ? Kept::kCapturing : Kept::kYes};
   std::string text =
       fmt::format("{} of {}", process.site_name(operation->site), tensor_text(operation->subject));
   if (operation->other.present != 0) text += " with " + tensor_text(operation->other);
-  return {text, process.stack(operation->site), operation->kept};
+  return {text, operation->site, operation->kept};
 }
 
 std::string name_of(const Process& process, const Launch& launch) {
@@ -38,13 +45,13 @@ std::string name_of(const Process& process, const Launch& launch) {
   return name.empty() ? "a kernel that was not observed" : name;
 }
 
-// Equal for the launches that go together.
-std::string source_key(const LaunchSource& source) {
-  if (source.stack.empty()) return source.operation;
-  const Frame& own = *main_frame(source.stack);
-  const Frame& inner = source.stack.back();
-  return fmt::format("{}\n{}:{} {}\n{}:{} {}", source.operation, own.file, own.line, own.function, inner.file,
-                     inner.line, inner.function);
+// Equal for the stacks whose launches go together.
+std::string place_key(const Stack& stack) {
+  if (stack.empty()) return "";
+  const Frame& own = *main_frame(stack);
+  const Frame& inner = stack.back();
+  return fmt::format("\n{}:{} {}\n{}:{} {}", own.file, own.line, own.function, inner.file, inner.line,
+                     inner.function);
 }
 
 std::vector<int64_t> grid_of(const Launch& launch) { return {launch.grid_x, launch.grid_y, launch.grid_z}; }
@@ -82,18 +89,23 @@ const char* reason_not_kept(Kept kept) {
 
 std::vector<LaunchSource> group_launches(const Process& process, const std::vector<const Launch*>& launches) {
   std::vector<LaunchSource> sources;
-  std::vector<std::string> keys;
+  using KeyedStack = std::pair<std::string, StackId>;
+  std::vector<KeyedStack> keys;
+  std::unordered_map<StackId, std::string> places;
   for (const Launch* launch : launches) {
-    LaunchSource source = source_of(process, *launch);
-    std::string key = source_key(source);
-    if (const auto known = std::ranges::find(keys, key); known != keys.end()) {
+    Issuer issuer = issuer_of(process, *launch);
+    const auto [place, is_new] = places.try_emplace(issuer.stack);
+    if (is_new) place->second = place_key(process.stack(issuer.stack));
+    std::string key = issuer.operation + place->second;
+    LaunchSource source{.operation = std::move(issuer.operation), .kept = issuer.kept};
+    if (const auto known = std::ranges::find(keys, key, &KeyedStack::first); known != keys.end()) {
       const auto same = sources.begin() + (known - keys.begin());
       source.kernels = std::move(same->kernels);
       source.kept = std::max(source.kept, same->kept);
       sources.erase(same);
       keys.erase(known);
     }
-    keys.push_back(std::move(key));
+    keys.emplace_back(std::move(key), issuer.stack);
     const std::string name = name_of(process, *launch);
     auto use = std::ranges::find(source.kernels, name, &KernelUse::name);
     if (use == source.kernels.end()) use = source.kernels.insert(use, {launch, name});
@@ -102,6 +114,7 @@ std::vector<LaunchSource> group_launches(const Process& process, const std::vect
     use->ran_for += launch->ran_for;
     sources.push_back(std::move(source));
   }
+  for (size_t i = 0; i < sources.size(); ++i) sources[i].stack = process.stack(keys[i].second);
   // CUPTI may have seen the kernels themselves.
   for (LaunchSource& source : sources) {
     const auto stands_in = [](const KernelUse& use) { return use.last->kind == LaunchKind::kCollective; };
@@ -162,7 +175,7 @@ Value sources_value(const Process& process, const std::vector<LaunchSource>& sou
         Value::Object{{"operation", source.operation.empty() ? Value() : Value(source.operation)},
                       {"location", frame != nullptr ? Value(location_text(process, *frame)) : Value()},
                       {"not_kept", source.kept != Kept::kYes ? Value(reason_not_kept(source.kept)) : Value()},
-                      {"kernels", kernels}});
+                      {"kernels", std::move(kernels)}});
   }
   return list;
 }

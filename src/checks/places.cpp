@@ -55,9 +55,10 @@ bool is_address(const Frame& frame) { return frame.line == 0 && frame.function.s
 }  // namespace
 
 bool is_user_frame(const Frame& frame) {
+  if (installed_path(frame.file)) return false;
   const bool generated = frame.file.starts_with("<frozen") || frame.file.starts_with("<eval_with_key") ||
                          frame.file.find("/torchinductor_") != std::string::npos;
-  return !generated && !installed_path(frame.file);
+  return !generated;
 }
 
 bool has_frame(const Stack& stack, std::string_view file_suffix, std::string_view function) {

@@ -23,6 +23,8 @@ Json encode(const Value& value) {
           return list;
         } else if constexpr (std::is_same_v<T, Value::Object>) {
           Json object = Json::object();
+          // Its keys are const, so each time that it grew it would copy all that it holds.
+          object.get_ref<Json::object_t&>().reserve(item.size());
           for (const auto& [name, element] : item) object[name] = encode(element);
           return object;
         } else {
