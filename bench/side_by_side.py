@@ -17,14 +17,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import callgrind
 from jobs import HERE, LIBRARY, STANDINS, check_guarded, has_standins, rank_environments
 
 # PyTorch has the Flight Recorder on by default.
 NO_RECORDER = {"TORCH_FR_BUFFER_SIZE": "0", "TORCH_NCCL_TRACE_BUFFER_SIZE": "0"}
-BASELINE, GUARD, RECORDER = "No tool", "libguard `on`", "Flight Recorder"
+BASELINE, CONTROL, GUARD, RECORDER = "No tool", "No tool, again", "libguard `on`", "Flight Recorder"
 TOOLS = {
     BASELINE: NO_RECORDER,
-    "No tool, again": NO_RECORDER,
+    CONTROL: NO_RECORDER,
     GUARD: NO_RECORDER | {"LD_PRELOAD": LIBRARY},
     "libguard `on`, no CUPTI": NO_RECORDER | {"LD_PRELOAD": LIBRARY, "GUARD_CUPTI": "off"},
     "libguard `strict`": NO_RECORDER | {"LD_PRELOAD": LIBRARY, "GUARD_MODE": "strict"},
@@ -49,8 +50,6 @@ WORKLOADS = [
     Workload("launches", "Launch-bound step", warm_up=20, timed=5, counted=5),
 ]
 STARTS, TURNS, COUNTS = 3, 25, 5
-# Two processes that run the same step differ by this share of its instructions, in malloc and in Python's caches.
-RESOLUTION = 0.001
 
 Samples = dict[str, dict[str, list[float]]]  # by tool and workload
 
@@ -74,20 +73,19 @@ class Job:
     def tell_callgrind(self, *command: str) -> None:
         subprocess.run(["vgdb", f"--pid={self.ranks[0].pid}", *command], check=True, capture_output=True)
 
-    def count(self, workload: Workload) -> float:
+    def count(self, workload: Workload) -> callgrind.Count:
         """Instructions a step, on rank 0's calling thread. The other threads poll, so theirs depend on the time."""
         self.tell_callgrind("zero")
         self.run(workload, workload.counted)
         self.tell_callgrind("dump")
         dump = max(self.directory.glob("counts.*-01"), key=lambda path: int(path.suffix[1:-3]))
-        return int(re.findall(r"^totals: (\d+)", dump.read_text(), re.M)[0]) / workload.counted
+        return callgrind.read_count(dump.read_text(), workload.counted)
 
 
 @contextlib.contextmanager
 def started(tool: str, counting: bool = False) -> Iterator[Job]:
     with tempfile.TemporaryDirectory() as directory, open(f"{directory}/errors", "w") as errors:
-        callgrind = ["valgrind", "--tool=callgrind", "--instr-atstart=no", "--separate-threads=yes", "--fair-sched=yes"]
-        first = [*callgrind, f"--callgrind-out-file={directory}/counts"] if counting else []
+        first = [*callgrind.COMMAND, f"--callgrind-out-file={directory}/counts"] if counting else []
         variables = TOOLS[tool] | (STANDINS if has_standins() else {}) | {"PYTHONHASHSEED": "0", "GUARD_STALL": "3600"}
         ranks = [
             subprocess.Popen(
@@ -127,8 +125,10 @@ def measure_times(workloads: list[Workload]) -> Samples:
     return samples
 
 
-def count_instructions(workloads: list[Workload]) -> Samples:
-    def count(tool: str) -> dict[str, list[float]]:
+def count_instructions(workloads: list[Workload]) -> tuple[Samples, Samples]:
+    """All of them, and the steady ones."""
+
+    def count(tool: str) -> dict[str, list[callgrind.Count]]:
         counts = {}
         with started(tool, counting=True) as job:
             for workload in workloads:
@@ -139,7 +139,11 @@ def count_instructions(workloads: list[Workload]) -> Samples:
         return counts
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return dict(zip(TOOLS, pool.map(count, TOOLS), strict=True))
+        counted = dict(zip(TOOLS, pool.map(count, TOOLS), strict=True))
+    return (
+        {tool: {name: [count.total for count in own[name]] for name in own} for tool, own in counted.items()},
+        {tool: {name: [count.steady for count in own[name]] for name in own} for tool, own in counted.items()},
+    )
 
 
 def cell(values: list[float], baseline: list[float]) -> str:
@@ -159,18 +163,21 @@ def print_table(unit: str, workloads: list[Workload], samples: Samples) -> None:
         print(f"| {tool} | {' | '.join(cells)} |", flush=True)
 
 
-def meets_budgets(counts: Samples) -> bool:
+def meets_budgets(totals: Samples, steady: Samples) -> bool:
     """By instructions, since the times cannot tell such small differences apart."""
 
-    def added(tool: str, workload: Workload) -> float:
-        baseline = statistics.median(counts[BASELINE][workload.name])
-        return statistics.median(counts[tool][workload.name]) / baseline - 1
+    def middle(counts: Samples, tool: str, workload: Workload) -> float:
+        return statistics.median(counts[tool][workload.name])
 
     collective, *steps = WORKLOADS[:3]
-    verdicts = [(step, "under 0.5%" if added(GUARD, step) <= 0.005 else "OVER 0.5%") for step in steps]
+    verdicts = []
+    for step in steps:
+        is_within = middle(totals, GUARD, step) <= 1.005 * middle(totals, BASELINE, step)
+        verdicts.append((step, "under 0.5%" if is_within else "OVER 0.5%"))
     for workload in (collective, *steps):
-        excess = added(GUARD, workload) - added(RECORDER, workload)
-        word = "not told apart from" if abs(excess) <= RESOLUTION else "under" if excess < 0 else "OVER"
+        noise = abs(middle(steady, CONTROL, workload) - middle(steady, BASELINE, workload))
+        excess = middle(steady, GUARD, workload) - middle(steady, RECORDER, workload)
+        word = "not told apart from" if abs(excess) <= noise else "under" if excess < 0 else "OVER"
         verdicts.append((workload, f"{word} the Flight Recorder"))
     print()
     for workload, verdict in verdicts:
@@ -178,7 +185,7 @@ def meets_budgets(counts: Samples) -> bool:
     return not any(verdict.startswith("OVER") for _, verdict in verdicts)
 
 
-MEASURES = {"times": ("Microseconds", measure_times), "instructions": ("Instructions", count_instructions)}
+MEASURES = ("times", "instructions")
 
 
 def main(names: list[str]) -> int:
@@ -186,13 +193,15 @@ def main(names: list[str]) -> int:
         print(f"There is no measure {unknown[0]}. Choose from: {' '.join(MEASURES)}", file=sys.stderr)
         return 2
     workloads = [workload for workload in WORKLOADS if workload.name != "launches" or has_standins()]
-    status = 0
-    for unit, measure in (MEASURES[name] for name in names or MEASURES):
-        samples = measure(workloads)
-        print_table(unit, workloads, samples)
-        if measure is count_instructions and not meets_budgets(samples):
-            status = 1
-    return status
+    names = names or list(MEASURES)
+    if "times" in names:
+        print_table("Microseconds", workloads, measure_times(workloads))
+    if "instructions" not in names:
+        return 0
+    totals, steady = count_instructions(workloads)
+    print_table("Instructions", workloads, totals)
+    print_table("Steady instructions", workloads, steady)
+    return 0 if meets_budgets(totals, steady) else 1
 
 
 if __name__ == "__main__":
