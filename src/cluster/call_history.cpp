@@ -6,7 +6,7 @@
 namespace guard {
 namespace {
 
-constexpr size_t kMostEntries = size_t{1} << Tally::kLevels;
+constexpr size_t kMostEntries = Tally::kWholeBlocks * Tally::kWholeBlock;
 constexpr size_t kMostKinds = 512;
 
 // The nearest number at or below `later` that has these low bits.

@@ -30,9 +30,9 @@ void visit(Wire& wire, Digest& digest) {
   wire.list(digest.tallies, kMostTallies, [&](Tally& tally) {
     wire.numbers(tally.channel, tally.count, tally.parties, tally.seen, tally.node, tally.known,
                  tally.balanced);
-    for (int level = 0; level < Tally::kLevels; ++level) {
-      if ((tally.known >> level & 1) != 0) wire.numbers(tally.hashes[level]);
-      if ((tally.balanced >> level & 1) != 0) wire.numbers(tally.balances[level]);
+    for (int slot = 0; slot < Tally::kSlots; ++slot) {
+      if ((tally.known >> slot & 1) != 0) wire.numbers(tally.hashes[slot]);
+      if ((tally.balanced >> slot & 1) != 0) wire.numbers(tally.balances[slot]);
     }
   });
   wire.optional(digest.dispute, [&](Dispute& dispute) { visit(wire, dispute); });

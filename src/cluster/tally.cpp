@@ -1,5 +1,6 @@
 #include "cluster/tally.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "journal/hash.h"
@@ -10,11 +11,31 @@ namespace {
 // Hashes travel as numbers of seven bits a byte.
 constexpr uint32_t kHashMask = (1U << 28) - 1;
 
-Focus block_of(const Tally& tally, int level) {
-  return {tally.channel, tally.start_of(level), tally.start_of(level) + (uint64_t{1} << level)};
+// All the calls in dispute must fit in one bulletin.
+constexpr uint64_t kMostDisputed = 8 * Tally::kWholeBlock;
+
+// Where `ahead` has the block that `behind` has in this slot.
+std::optional<int> shared_slot(const Tally& behind, int slot, const Tally& ahead) {
+  const uint64_t lead = ahead.count / Tally::kWholeBlock - behind.count / Tally::kWholeBlock;
+  if (slot < Tally::kLevels)
+    return behind.count >> slot == ahead.count >> slot ? std::optional(slot) : std::nullopt;
+  if (lead >= static_cast<uint64_t>(Tally::kSlots - slot)) return std::nullopt;
+  return slot + static_cast<int>(lead);
 }
 
 }  // namespace
+
+std::optional<Focus> Tally::block_in(int slot) const {
+  if (slot < kLevels) {
+    if ((count >> slot & 1) == 0) return std::nullopt;
+    const uint64_t end = count >> slot << slot;
+    return Focus{channel, end - (uint64_t{1} << slot), end};
+  }
+  const uint64_t later_blocks = slot - kLevels;
+  if (count / kWholeBlock <= later_blocks) return std::nullopt;
+  const uint64_t end = (count / kWholeBlock - later_blocks) * kWholeBlock;
+  return Focus{channel, end - kWholeBlock, end};
+}
 
 void HashChain::add(uint64_t number, uint32_t signature, std::optional<uint32_t> balance) {
   if (number < sums_.count) return;
@@ -23,8 +44,11 @@ void HashChain::add(uint64_t number, uint32_t signature, std::optional<uint32_t>
   has_exchanges_ = has_exchanges_ || balance.value_or(0) != 0;
   auto hash = static_cast<uint32_t>(hash_of(number, signature));
   uint32_t sum = balance.value_or(0);
-  const int top = std::countr_one(sums_.count++);
-  if (top >= Tally::kLevels) return;
+  const int top = std::min(std::countr_one(sums_.count++), Tally::kLevels);
+  if (top == Tally::kLevels) {
+    for (Tally::Blocks* blocks : {&sums_.hashes, &sums_.balances})
+      std::shift_right(blocks->begin() + top, blocks->end(), 1);
+  }
   for (int level = 0; level < top; ++level) {
     hash += sums_.hashes[level];
     sum += sums_.balances[level];
@@ -36,10 +60,11 @@ void HashChain::add(uint64_t number, uint32_t signature, std::optional<uint32_t>
 Tally HashChain::tally(uint64_t from) const {
   Tally tally = sums_;
   tally.seen = 1;
-  for (int level = 0; level < Tally::kLevels; ++level) {
-    if ((tally.count >> level & 1) == 0 || tally.start_of(level) < std::max(from, known_from_)) continue;
-    tally.known |= 1U << level;
-    if (has_exchanges_ && tally.start_of(level) >= balanced_from_) tally.balanced |= 1U << level;
+  for (int slot = 0; slot < Tally::kSlots; ++slot) {
+    const std::optional<Focus> block = tally.block_in(slot);
+    if (!block || block->first < std::max(from, known_from_)) continue;
+    tally.known |= 1U << slot;
+    if (has_exchanges_ && block->first >= balanced_from_) tally.balanced |= 1U << slot;
   }
   return tally;
 }
@@ -49,18 +74,29 @@ void TallyMerger::add(const Tally& tally) {
   const auto [entry, is_new] = tallies_.try_emplace(tally.channel, tally);
   if (is_new) return;
   Tally& kept = entry->second;
-  Tally merged = tally.count < kept.count ? tally : kept;
+  const Tally& behind = tally.count < kept.count ? tally : kept;
+  const Tally& ahead = tally.count < kept.count ? kept : tally;
+  Tally merged = behind;
   merged.seen = kept.seen + tally.seen;
   merged.balanced = 0;
-  for (int level = Tally::kLevels - 1; level >= 0 && kept.count >> level == tally.count >> level; --level) {
-    if (((kept.known & tally.known) >> level & 1) != 0 && kept.hashes[level] != tally.hashes[level] &&
-        kept.node != tally.node)
-      add({block_of(kept, level), {kept.node, tally.node}});
-    if (((kept.balanced & tally.balanced) >> level & 1) == 0) continue;
-    merged.balanced |= 1U << level;
-    merged.balances[level] = (kept.balances[level] + tally.balances[level]) & kHashMask;
-    if (merged.seen == merged.parties && merged.balances[level] != 0) add({block_of(kept, level), {}});
+  std::optional<Focus> differing;
+  for (int slot = Tally::kSlots - 1; slot >= 0; --slot) {
+    const std::optional<Focus> block = behind.block_in(slot);
+    const std::optional<int> other = shared_slot(behind, slot, ahead);
+    if (!block || !other) continue;
+    if ((behind.known >> slot & ahead.known >> *other & 1) != 0 &&
+        behind.hashes[slot] != ahead.hashes[*other]) {
+      if (!differing) differing = block;
+      // Calls that keep differing legally would take more rounds than a fast job leaves time for.
+      if (block->first == differing->end && block->end - differing->first <= kMostDisputed)
+        differing->end = block->end;
+    }
+    if ((behind.balanced >> slot & ahead.balanced >> *other & 1) == 0) continue;
+    merged.balanced |= 1U << slot;
+    merged.balances[slot] = (behind.balances[slot] + ahead.balances[*other]) & kHashMask;
+    if (merged.seen == merged.parties && merged.balances[slot] != 0) add({*block, {}});
   }
+  if (differing && kept.node != tally.node) add({*differing, {kept.node, tally.node}});
   kept = merged;
 }
 

@@ -1,8 +1,9 @@
 // A few hashes that stand for all the calls that some ranks have made on one channel.
 //
-// Ranks are at different call numbers. So the calls so far are cut into blocks, one for each bit that is set
-// in their count. Two counts share the blocks of the high bits that they have in common, and only those are
-// compared. A difference is only a hint, since some are legal: the checks decide.
+// Ranks are at different call numbers. So the calls are cut into whole blocks of one size, which ranks share
+// even when they are far apart, and the rest into one block for each bit that is set in its count. Only the
+// blocks that two ranks share are compared. A difference is only a hint, since some are legal: the checks
+// decide.
 #pragma once
 
 #include <array>
@@ -15,22 +16,26 @@
 namespace guard {
 
 struct Tally {
-  // A node remembers about as many calls as the largest block has.
-  static constexpr int kLevels = 14;
-  using Blocks = std::array<uint32_t, kLevels>;
+  static constexpr int kLevels = 10;
+  static constexpr uint64_t kWholeBlock = uint64_t{1} << kLevels;
+  static constexpr int kWholeBlocks = 16;
+  // The latest calls come first: a slot for each bit of the rest, and then the whole blocks.
+  static constexpr int kSlots = kLevels + kWholeBlocks;
+  using Blocks = std::array<uint32_t, kSlots>;
 
   uint64_t channel = 0;
   uint64_t count = 0;
   uint32_t parties = 0;  // ranks on the channel
   uint32_t seen = 0;     // how many of them this stands for
   uint32_t node = 0;     // one that made these very calls
-  uint16_t known = 0;    // a bit for each block that has a hash
-  uint16_t balanced = 0;
+  uint32_t known = 0;    // a bit for each slot that has a hash
+  uint32_t balanced = 0;
   Blocks hashes{};
   // What the ranks send in all-to-alls, less what they expect. Over all parties it comes to zero.
   Blocks balances{};
 
-  uint64_t start_of(int level) const { return count >> (level + 1) << (level + 1); }
+  // Nothing if the count gives this slot no calls.
+  std::optional<Focus> block_in(int slot) const;
 };
 
 // One rank's calls on one channel.

@@ -45,6 +45,47 @@ TEST(Tallies, OneOddCallIsFoundOnceBothHavePassedIt) {
   }
 }
 
+TEST(Tallies, AnOddCallIsFoundHoweverFarApartTheNodesAre) {
+  for (const uint64_t odd : {20, 1023, 1024, 8191, 16380, 16384, 50000}) {
+    for (const uint64_t lead : {0, 1, 1000, 7300, 14000}) {
+      const uint64_t behind = odd + 1024;
+      for (const auto& [a, b] : {std::pair(behind, behind + lead), {behind + lead, behind}}) {
+        const Focus focus = dispute_of({tally_of(0, a), tally_of(1, b, odd)}).value_or(Dispute{}).focus;
+        EXPECT_TRUE(focus.first <= odd && odd < focus.end) << odd << " " << a << " " << b;
+        EXPECT_FALSE(dispute_of({tally_of(0, a), tally_of(1, b)})) << a << " " << b;
+      }
+    }
+  }
+}
+
+TEST(Tallies, EqualCallsAgreeBetweenNodesThatRememberNoneInCommon) {
+  for (const uint64_t lead : {16384, 17000, 32768})
+    EXPECT_FALSE(dispute_of({tally_of(0, 20000), tally_of(1, 20000 + lead)})) << lead;
+}
+
+TEST(Tallies, CallsThatKeepDifferingAreAskedForInBoundedRuns) {
+  HashChain other;
+  for (uint64_t number = 0; number < 20000; ++number) other.add(number, number < 5000 ? number % 7 : 999, 0);
+  const Focus focus = dispute_of({other.tally(0), tally_of(1, 20000)}).value_or(Dispute{}).focus;
+  EXPECT_EQ(focus.first, 4096U);
+  EXPECT_EQ(focus.end, 4096U + 8192);
+}
+
+TEST(Tallies, AnUnbalancedCallIsFoundBetweenNodesThatAreFarApart) {
+  for (const uint32_t expected : {5, 6}) {
+    std::vector<Tally> tallies;
+    for (uint32_t node = 0; node < 2; ++node) {
+      HashChain chain;
+      for (uint64_t number = 0; number < 16400 + 1500 * node; ++number)
+        chain.add(number, 1, node == 0 ? 5 : -(number == 16380 ? expected : 5));
+      Tally& tally = tallies.emplace_back(chain.tally(0));
+      tally.parties = 2;
+      tally.node = node;
+    }
+    EXPECT_EQ(dispute_of(tallies).value_or(Dispute{}).focus.end, expected == 5 ? 0U : 16384U);
+  }
+}
+
 TEST(Tallies, AGapOrAnExcuseHidesOnlyTheCallsBeforeIt) {
   EXPECT_FALSE(dispute_of({tally_of(0, 300, 5, 0, 8), tally_of(1, 300, UINT64_MAX, 0, 8)}));
   EXPECT_TRUE(dispute_of({tally_of(0, 300, 290, 0, 8), tally_of(1, 300, UINT64_MAX, 0, 8)}));
