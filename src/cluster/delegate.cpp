@@ -318,7 +318,9 @@ Nanos Delegate::step(const Venue& venue) {
   const Nanos asked = std::max(shared::load(switchboard_.troubled), shared::load(switchboard_.leaving));
   const bool is_asked = !errand_ && asked > std::max(switchboard_.served, switchboard_.unserved);
   if (is_asked) errand_ = Errand{asked};
-  if (is_asked || now() >= next_look_ || (!session_ && is_quick())) look();
+  if (is_asked || now() >= next_look_ || (!session_ && is_quick()) ||
+      ledger_.has_unscanned(residents_, kCallsForLook))
+    look();
   const Household household(residents_);
   if (household.is_whole_job()) {
     session_.reset();

@@ -109,6 +109,14 @@ uint64_t Ledger::scan(const std::vector<Resident>& residents, Nanos time) {
   return most;
 }
 
+bool Ledger::has_unscanned(const std::vector<Resident>& residents, uint64_t calls) const {
+  return std::ranges::any_of(residents, [&](const Resident& resident) {
+    const auto book = books_.find(resident.journal.get());
+    return book != books_.end() &&
+           shared::load(resident.journal->counters.calls) - book->second.counted >= calls;
+  });
+}
+
 std::vector<Tally> Ledger::tallies(uint32_t node, const std::vector<Excuse>& excuses) const {
   TallyMerger merger;
   for (const auto& book : books_) {

@@ -1,5 +1,5 @@
-// Follows the calls that a node's ranks make with other nodes. It reads their journals, so a call costs them
-// nothing more.
+// Follows the calls that a node's ranks make with other nodes. It reads their journals, so they need only
+// wake it when they race.
 #pragma once
 
 #include <span>
@@ -19,6 +19,7 @@ class Ledger {
  public:
   // Returns the most calls that any one rank has made since the last time.
   uint64_t scan(const std::vector<Resident>& residents, Nanos time);
+  bool has_unscanned(const std::vector<Resident>& residents, uint64_t calls) const;
 
   std::vector<Tally> tallies(uint32_t node, const std::vector<Excuse>& excuses) const;
   Nanos last_call() const { return last_call_; }

@@ -10,6 +10,9 @@
 
 namespace guard {
 
+// A delegate looks at a rank that has made this many calls, however lately it did.
+constexpr uint64_t kCallsForLook = Journal::kCalls / 8;
+
 enum class LinkState : uint32_t {
   kNone,    // no other node is known
   kLinked,  // findings are for the job's chair to reach

@@ -8,6 +8,7 @@
 #include "journal/writer.h"
 #include "monitor/backward.h"
 #include "monitor/batches.h"
+#include "monitor/link.h"
 #include "monitor/old_threads.h"
 #include "monitor/requests.h"
 #include "monitor/state.h"
@@ -124,6 +125,8 @@ void publish_call(LiveGroup& group, Call& call, std::span<const int64_t> splits)
   write_call(own_journal(), *group.record, call);
   if (call.number % 256 == 0) [[unlikely]]
     note_if_outrun(group, call);
+  if (call.serial % kCallsForLook == 0) [[unlikely]]
+    wake_delegate_if_racing(call.serial);
   if (is_measuring_calls()) [[unlikely]]
     measure_call(call);
 }

@@ -187,6 +187,14 @@ LinkState link_state() {
   return current == LinkState::kLinked && hangs ? LinkState::kLost : current;
 }
 
+void wake_delegate_if_racing(uint64_t serial) {
+  Switchboard* switchboard = own_switchboard();
+  if (switchboard == nullptr || serial <= 2 * kCallsForLook) return;
+  const Call* earlier = find_call(own_journal(), serial - 2 * kCallsForLook);
+  if (earlier == nullptr || shared::load(switchboard->worked) < shared::load(earlier->issued))
+    switchboard->ring();
+}
+
 Nanos delegate_cpu_time() {
   const Link* link = own_link;
   return link != nullptr && link->thread_clock != 0 ? read_clock(link->thread_clock) : 0;

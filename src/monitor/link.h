@@ -26,6 +26,10 @@ void tend_link(bool is_pressing = false);
 Switchboard* own_switchboard();
 LinkState link_state();
 
+// A burst of calls would overwrite the journal's ring between two of the delegate's looks.
+// For every kCallsForLook-th call.
+void wake_delegate_if_racing(uint64_t serial);
+
 // The CPU time that this process has spent as the delegate.
 Nanos delegate_cpu_time();
 

@@ -74,6 +74,15 @@ def test_a_mismatch_as_the_last_call_after_a_lull(cluster):
     job.assert_verdict(MISMATCH, [], "broadcast #21", line_of(PROGRAM, "another dtype"))
 
 
+def test_a_mismatch_at_the_start_of_a_burst_after_a_lull(either_cluster):
+    job = either_cluster([0], [1]).play("works", "idles", "broadcasts_another_dtype", "bursts").wait()
+    job.assert_verdict(MISMATCH, [], "broadcast #21", line_of(PROGRAM, "another dtype"))
+
+
+def test_a_healthy_burst_after_a_lull(either_cluster):
+    either_cluster([0], [1]).play("works", "idles", "bursts").wait().assert_healthy()
+
+
 def test_a_deadlock_while_the_chairs_node_dozes(cluster):
     job = cluster([0], [1], [2]).play("works", "idles", "last_two_deadlock")
     job.wait_for("error[deadlock]")

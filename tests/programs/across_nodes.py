@@ -67,6 +67,14 @@ def races_on(rank):
         dist.broadcast(x, 0)
 
 
+def bursts(rank):
+    """More calls than a journal keeps, and fewer than a node remembers."""
+    x = ones(1)
+    for _ in range(6000):
+        dist.broadcast(x, 0)
+    finish(x)
+
+
 def both_receive(rank):
     dist.barrier()
     if rank in (0, CULPRIT):
