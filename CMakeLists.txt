@@ -69,6 +69,8 @@ target_link_libraries(guard_preload PRIVATE guard_cupti)
 # Its own libstdc++ keeps a conda environment's older one from breaking it, or being displaced by the system's.
 target_link_options(guard_preload PRIVATE -static-libstdc++
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/interpose/exports.map,--exclude-libs,ALL,--gc-sections,--as-needed,-z,now,-z,defs)
+set(own_static_guards LINKER:--wrap=__cxa_guard_acquire,--wrap=__cxa_guard_release,--wrap=__cxa_guard_abort)
+target_link_options(guard_preload PRIVATE ${own_static_guards})
 
 guard_layer(slurm guard_cluster ${CMAKE_DL_LIBS})
 
@@ -100,8 +102,9 @@ if(GUARD_BUILD_TESTS)
   target_compile_options(unit_tests PRIVATE -O0)
 
   file(GLOB thread_sources CONFIGURE_DEPENDS tests/threads/*.cpp)
-  add_executable(thread_tests ${thread_sources})
+  add_executable(thread_tests ${thread_sources} src/interpose/static_guards.cpp)
   target_link_libraries(thread_tests PRIVATE guard_journal GTest::gtest_main)
+  target_link_options(thread_tests PRIVATE ${own_static_guards})
 
   add_executable(many_nodes bench/many_nodes.cpp bench/made_node.cpp)
   target_link_libraries(many_nodes PRIVATE guard_cluster CLI11::CLI11 Threads::Threads)

@@ -189,5 +189,10 @@ def test_the_library_exports_only_hooks_and_needs_no_cpp_runtime(job):
     assert needed and not any(word in line for line in needed for word in ("stdc++", "torch", "python", "unwind"))
 
 
+def test_the_library_guards_its_statics_in_the_way_that_survives_a_fork(job):
+    names = job.start("nm", "-j", LIBRARY, guarded=False).wait().stdout.splitlines()
+    assert "__wrap___cxa_guard_acquire" in names and "__cxa_guard_acquire" not in names
+
+
 def test_the_options_page_is_current():
     assert guard("options").stdout == (ROOT / "docs" / "options.md").read_text()
