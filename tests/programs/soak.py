@@ -119,6 +119,9 @@ def forks_inside_hooks(rank):
         while not is_done.is_set():
             look_up_past_the_end()
 
+    # With or without libguard, a child hangs if it is forked while PyTorch sets an operator up for its first call.
+    look_up_past_the_end()
+    torch.zeros(1).fill_(False).item()
     threads = [threading.Thread(target=reduces, args=[dist.new_group()]), threading.Thread(target=indexes)]
     for thread in threads:
         thread.start()
