@@ -200,7 +200,7 @@ def test_one_rank_with_a_bad_label(job, export, browser):
 def test_text_from_the_program_stays_text(job, export, browser, tmp_path):
     markup = "</script><img src=x onerror=alert(1)><!--"
     job.forked(PROGRAM, 2, "raises_markup").wait()
-    run = next(job.runs.glob("run-*")).rename(tmp_path / "<b>run")
+    run = Path(job.report()["run"]).rename(tmp_path / "<b>run")
     (run / "<!--<script>").touch()
     for journal in run.glob("*.journal"):
         # The end of the default group's record: five flags, and its name.
