@@ -1,5 +1,7 @@
 #include "cluster/call_history.h"
 
+#include <algorithm>
+
 #include "cluster/tally.h"
 #include "journal/hash.h"
 
@@ -37,7 +39,10 @@ void CallHistory::forget_until(uint64_t serial) {
 
 void CallHistory::restore(Process& process, const Focus& focus) const {
   std::vector<Call> restored;
+  // A channel that seemed to end earlier than it does could make a false proof.
+  std::unordered_map<uint64_t, Call> last_of_channel;
   bool has_begun = false;
+  bool is_past = false;
   for (const Entry& entry : entries_) {
     const auto kind = kinds_.find(entry.kind);
     if (kind == kinds_.end()) continue;
@@ -46,14 +51,20 @@ void CallHistory::restore(Process& process, const Focus& focus) const {
     call.number = widened(entry.number, call.number);
     has_begun = has_begun || (kind->second.channel == focus.channel && call.number >= focus.first);
     if (!has_begun || process.call(call.serial) != nullptr) continue;
+    is_past = is_past || (kind->second.channel == focus.channel && call.number >= focus.end);
     const auto next = std::ranges::upper_bound(process.calls, call.serial, {}, &Call::serial);
     call.issued = call.ended = next != process.calls.end() ? next->issued : call.issued;
     call.state = call.state == CallState::kCaptured ? call.state : CallState::kFinished;
     call.passes_begun = entry.passes_begun;
     if (call.backward_pass != 0) call.backward_pass = entry.passes_begun;
     call.splits_end = call.launch = 0;
-    restored.push_back(call);
+    if (!is_past)
+      restored.push_back(call);
+    else if (!last_of_channel.insert_or_assign(mix(kind->second.channel, call.lane), call).second)
+      process.has_all_calls = false;
   }
+  for (const auto& last : last_of_channel) restored.push_back(last.second);
+  std::ranges::sort(restored, {}, &Call::serial);
   process.calls.insert(process.calls.begin(), restored.begin(), restored.end());
   repair(process);
 }

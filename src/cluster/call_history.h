@@ -16,8 +16,8 @@ class CallHistory {
   // Forgets the calls up to and including this one.
   void forget_until(uint64_t serial);
 
-  // Puts back the overwritten calls from the focus on. Their times are only bounds, and their splits are
-  // lost.
+  // Puts back the overwritten calls of the focus, and the last of each channel after it. Their times are only
+  // bounds, and their splits are lost.
   void restore(Process& process, const Focus& focus) const;
 
  private:

@@ -12,7 +12,7 @@ namespace {
 constexpr uint32_t kHashMask = (1U << 28) - 1;
 
 // All the calls in dispute must fit in one bulletin.
-constexpr uint64_t kMostDisputed = 8 * Tally::kWholeBlock;
+constexpr uint64_t kMostDisputed = 2 * Tally::kWholeBlock;
 
 // Where `ahead` has the block that `behind` has in this slot.
 std::optional<int> shared_slot(const Tally& behind, int slot, const Tally& ahead) {

@@ -16,7 +16,8 @@
 namespace guard {
 
 struct Tally {
-  static constexpr int kLevels = 10;
+  // The whole blocks must outlast two beats and two rounds, in a job that makes 50,000 calls a second.
+  static constexpr int kLevels = 12;
   static constexpr uint64_t kWholeBlock = uint64_t{1} << kLevels;
   static constexpr int kWholeBlocks = 16;
   // The latest calls come first: a slot for each bit of the rest, and then the whole blocks.

@@ -46,9 +46,9 @@ TEST(Tallies, OneOddCallIsFoundOnceBothHavePassedIt) {
 }
 
 TEST(Tallies, AnOddCallIsFoundHoweverFarApartTheNodesAre) {
-  for (const uint64_t odd : {20, 1023, 1024, 8191, 16380, 16384, 50000}) {
-    for (const uint64_t lead : {0, 1, 1000, 7300, 14000}) {
-      const uint64_t behind = odd + 1024;
+  for (const uint64_t odd : {20, 4095, 4096, 16380, 70000}) {
+    for (const uint64_t lead : {0, 1, 7300, 57000}) {
+      const uint64_t behind = odd + 4096;
       for (const auto& [a, b] : {std::pair(behind, behind + lead), {behind + lead, behind}}) {
         const Focus focus = dispute_of({tally_of(0, a), tally_of(1, b, odd)}).value_or(Dispute{}).focus;
         EXPECT_TRUE(focus.first <= odd && odd < focus.end) << odd << " " << a << " " << b;
@@ -59,7 +59,7 @@ TEST(Tallies, AnOddCallIsFoundHoweverFarApartTheNodesAre) {
 }
 
 TEST(Tallies, EqualCallsAgreeBetweenNodesThatRememberNoneInCommon) {
-  for (const uint64_t lead : {16384, 17000, 32768})
+  for (const uint64_t lead : {65536, 67000, 131072})
     EXPECT_FALSE(dispute_of({tally_of(0, 20000), tally_of(1, 20000 + lead)})) << lead;
 }
 
@@ -76,7 +76,7 @@ TEST(Tallies, AnUnbalancedCallIsFoundBetweenNodesThatAreFarApart) {
     std::vector<Tally> tallies;
     for (uint32_t node = 0; node < 2; ++node) {
       HashChain chain;
-      for (uint64_t number = 0; number < 16400 + 1500 * node; ++number)
+      for (uint64_t number = 0; number < 16400 + 5000 * node; ++number)
         chain.add(number, 1, node == 0 ? 5 : -(number == 16380 ? expected : 5));
       Tally& tally = tallies.emplace_back(chain.tally(0));
       tally.parties = 2;
@@ -161,6 +161,22 @@ TEST(Ledgers, ACallThatTheRingHasOverwrittenIsStillReported) {
   const std::vector<Finding> findings = run_checks(restored);
   ASSERT_EQ(findings.size(), 1U);
   EXPECT_THAT(findings[0].lines.front().text, ::testing::HasSubstr("all_reduce #101 "));
+}
+
+TEST(Ledgers, ACallIsRememberedForASecondOfTheFastestJob) {
+  MadeJob job(2);
+  Nodes nodes(job, 2);
+  for (int step = 0; step < 50000; ++step) {
+    job.end(0, job.issue(0, collective(Op::kBarrier), at_line(3)));
+    if (step == 30000) job.end(0, job.issue(0, transfer(Op::kSend, 1, tensor({4}))));
+    if (step % 1000 == 0) nodes.ledger(0).scan(nodes.residents(0), kSecond);
+  }
+  const Tally tally = std::ranges::max(nodes.ledger(0).tallies(0, {}), {}, &Tally::count);
+  const Process process = nodes.ledger(0).snapshot(nodes.residents(0)[0], {tally.channel, 20, 22});
+  ASSERT_EQ(process.calls.size(), Journal::kCalls + 4);
+  EXPECT_EQ(process.calls[0].number, 20U);
+  EXPECT_EQ(process.calls[2].op, Op::kSend);
+  EXPECT_FALSE(process.has_all_calls);
 }
 
 class Waiting : public ::testing::Test {
