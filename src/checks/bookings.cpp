@@ -245,6 +245,9 @@ std::optional<Finding> check_world(Claims claims, Nanos now) {
     if (is_in_trouble(claim)) first_in_trouble = std::min(first_in_trouble, claim.booking->taken);
   }
   if (first_in_trouble == INT64_MAX) return std::nullopt;
+  if (std::ranges::none_of(claims, &Claim::has_failed)) {
+    if (std::optional<Finding> finding = check_left_outside(claims)) return finding;
+  }
   std::erase_if(claims, [&](const Claim& claim) {
     const Nanos left = claim.booking->left != 0 ? claim.booking->left : ended_at(*claim.process);
     return left != 0 && !claim.has_failed && left < first_in_trouble;

@@ -43,15 +43,7 @@ Finding describe_size(const Claims& claims, const char* cause, bool is_proved) {
   return finding;
 }
 
-std::optional<Finding> check_too_small(const Claims& claims) {
-  std::vector<int> beyond;
-  bool has_failed = false;
-  for (const Claim& claim : claims) {
-    if (claim.booking->rank < claim.booking->size) continue;
-    beyond.push_back(claim.booking->rank);
-    has_failed = has_failed || claim.has_failed;
-  }
-  if (!has_failed) return std::nullopt;
+Finding describe_too_small(const Claims& claims, std::vector<int> beyond) {
   const int size = claims.front().booking->size;
   const Placement* placement = claims.front().placement();
   const bool has_more = placement != nullptr && placement->world_size > size;
@@ -65,6 +57,18 @@ std::optional<Finding> check_too_small(const Claims& claims) {
                                     take_size_from(*placement), size)
                       : fmt::format("ranks count from 0, so the last of {} is rank {}.", size, size - 1)};
   return finding;
+}
+
+std::optional<Finding> check_too_small(const Claims& claims) {
+  std::vector<int> beyond;
+  bool has_failed = false;
+  for (const Claim& claim : claims) {
+    if (claim.booking->rank < claim.booking->size) continue;
+    beyond.push_back(claim.booking->rank);
+    has_failed = has_failed || claim.has_failed;
+  }
+  if (!has_failed) return std::nullopt;
+  return describe_too_small(claims, std::move(beyond));
 }
 
 // Each rank that the launcher started has come, and nobody else.
@@ -115,6 +119,22 @@ std::optional<Finding> check_too_large(const Claims& claims, Nanos now) {
 }
 
 }  // namespace
+
+// The others show that the program passes the launcher's rank.
+std::optional<Finding> check_left_outside(const Claims& claims) {
+  const Placement* placement = claims.front().placement();
+  if (placement == nullptr || !are_all_that_started(claims, placement->world_size)) return std::nullopt;
+  const int size = claims.front().booking->size;
+  std::vector<int> outside;
+  for (const Claim& claim : claims) {
+    const int rank = claim.placement()->rank;
+    const bool is_outside = rank >= size && claim.booking->rank < 0 && claim.is_stalled;
+    if (claim.booking->size != size || (!is_outside && claim.booking->rank != rank)) return std::nullopt;
+    if (is_outside) outside.push_back(rank);
+  }
+  if (outside.empty()) return std::nullopt;
+  return describe_too_small(claims, std::move(outside));
+}
 
 std::optional<Finding> check_world_size(const Claims& claims, Nanos now) {
   auto finding = check_too_small(claims);

@@ -1,7 +1,7 @@
 """launch-mismatch: world sizes, ranks, member lists and models."""
 
 import pytest
-from harness import PROGRAMS, free_port, line_of
+from harness import PATIENCE, PROGRAMS, free_port, line_of
 from torch_versions import TORCH
 
 WORLDS = "worlds.py"
@@ -50,9 +50,18 @@ def test_a_world_of_the_launchers_children_is_left_alone(job):
 
 
 def test_a_world_too_small(job):
-    job.forked_ranks(3, WORLDS, "RANK", 2).wait_for("more: guard report")
+    job.forked_ranks(3, WORLDS, "RANK", 2, STAY=1).wait_for("more: guard report")
     shows = ["rank 2 does not fit in the world of 2", "started 3", "only ranks below 2"]
     assert_explained(job, "rank_out_of_range", [2], *shows)
+
+
+def test_a_world_too_small_that_has_ended_before_the_last_rank_comes(job):
+    job.forked_ranks(3, WORLDS, "RANK", 2, LATE=2, GUARD_STALL=5)
+    assert [process.wait(PATIENCE) for process in job.processes[:2]] == [0, 0]
+    (job.directory / "go").touch()
+    job.wait_for("more: guard report")
+    shows = ["rank 2 does not fit in the world of 2", "started 3", "only ranks below 2"]
+    assert_explained(job, "rank_out_of_range", [2], *shows, severity="warning")
 
 
 def test_smaller_worlds_on_purpose_are_left_alone(job):
