@@ -1,5 +1,7 @@
 """launch-mismatch: world sizes, ranks, member lists and models."""
 
+import time
+
 import pytest
 from harness import PATIENCE, PROGRAMS, free_port, line_of
 from torch_versions import TORCH
@@ -62,6 +64,14 @@ def test_a_world_too_small_that_has_ended_before_the_last_rank_comes(job):
     job.wait_for("more: guard report")
     shows = ["rank 2 does not fit in the world of 2", "started 3", "only ranks below 2"]
     assert_explained(job, "rank_out_of_range", [2], *shows, severity="warning")
+
+
+def test_a_late_rank_that_fits_in_the_world_is_left_alone(job):
+    job.forked_ranks(3, WORLDS, "RANK", 3, LATE=2)
+    time.sleep(4)  # The others' wait settles, and is judged.
+    (job.directory / "go").touch()
+    job.wait().assert_healthy()
+    assert job.stdout.count("COUNTED 3") == 3
 
 
 def test_smaller_worlds_on_purpose_are_left_alone(job):
