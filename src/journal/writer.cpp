@@ -14,14 +14,32 @@ bool must_keep(const Call& slot) {
           shared::load(slot.backend) == Backend::kNccl);
 }
 
+// The last pending call that was overwritten. Threads that race over it only keep a few more.
+constinit uint64_t last_given_up = 0;
+
+// Once calls pile up beyond the ring, they must go in their order. To pass over some for each new call would
+// scatter the loss, in time over the oldest too, and leave few among the serials that a delegate reads.
+bool is_next_to_give_up(Journal& journal, uint64_t serial) {
+  const Call& slot = journal.calls[serial % Journal::kCalls];
+  const Call* previous = find_call(journal, serial - 1);
+  const uint64_t last = shared::load(last_given_up);
+  // A few of the pile may have ended.
+  const bool follows_last = last != 0 && shared::load(slot.serial) - last <= kOldestKept;
+  return follows_last && shared::load(slot.awaited) == 0 && previous != nullptr &&
+         shared::load(previous->state) != CallState::kFinished;
+}
+
 uint64_t take_serial(Journal& journal) {
-  constexpr int kMostSkipped = 64;
-  uint64_t serial = 0;
-  for (int skipped = 0; skipped <= kMostSkipped; ++skipped) {
-    serial = shared::add(journal.counters.calls, 1);
-    if (!must_keep(journal.calls[serial % Journal::kCalls])) break;
+  for (uint32_t skipped = 0;; ++skipped) {
+    const uint64_t serial = shared::add(journal.counters.calls, 1);
+    const Call& slot = journal.calls[serial % Journal::kCalls];
+    if (!must_keep(slot)) [[likely]]
+      return serial;
+    if (skipped == kOldestKept || is_next_to_give_up(journal, serial)) {
+      shared::store(last_given_up, shared::load(slot.serial));
+      return serial;
+    }
   }
-  return serial;
 }
 
 // Not atomic additions, which are slow: calls of one kind by two threads in the same instant may count as

@@ -11,6 +11,9 @@ namespace guard {
 // to start.
 extern const Call kBlankCall;
 
+// Of pending calls that follow each other, so many stay when the ring comes round to them.
+constexpr uint32_t kOldestKept = 64;
+
 // Gives the call its serial and makes it visible to peers. `group` is the record of call.group.
 // Of two ranks that write counterparts and then look at each other's index, at least one sees the other.
 void write_call(Journal& journal, Group& group, Call& call);

@@ -4,6 +4,7 @@
 
 #include "journal/clock.h"
 #include "journal/dtype.h"
+#include "journal/hash.h"
 #include "journal/shared.h"
 #include "journal/writer.h"
 #include "monitor/groups.h"
@@ -23,8 +24,9 @@ alignas(64) constinit std::array<std::atomic<uint64_t>, kBuckets * kBucketSize> 
 
 uint64_t address_bits(const void* work) { return reinterpret_cast<uintptr_t>(work) >> 3 << kSerialBits; }
 
+// Works lie evenly apart on the heap, and at some distances a mere product would crowd them into few buckets.
 std::span<std::atomic<uint64_t>> bucket_of(const void* work) {
-  const size_t bucket = (reinterpret_cast<uintptr_t>(work) * 0x9e3779b97f4a7c15ULL >> 40) % kBuckets;
+  const size_t bucket = hash_of(reinterpret_cast<uintptr_t>(work)) % kBuckets;
   return {&work_table[bucket * kBucketSize], kBucketSize};
 }
 

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <numeric>
 #include <random>
 
 #include "journal/shared.h"
@@ -18,6 +19,47 @@ TEST(Journal, KeepsAPendingCallWhileTheRingWraps) {
   const Process process = job.snapshot().processes[0];
   EXPECT_NE(process.call(pending), nullptr);
   EXPECT_EQ(process.call(pending + 1), nullptr);
+}
+
+std::vector<uint64_t> kept_numbers(MadeJob& job) {
+  std::vector<uint64_t> numbers;
+  const Job snapshot = job.snapshot();
+  for (const Call& call : snapshot.processes[0].calls) numbers.push_back(call.number);
+  return numbers;
+}
+
+TEST(Journal, OfTooManyPendingCallsKeepsTheOldestAndTheLatest) {
+  for (const uint64_t made : {Journal::kCalls + 1, 2600U, 5 * Journal::kCalls + 7}) {
+    MadeJob job(2);
+    for (uint64_t i = 0; i < made; ++i) job.issue(0, collective(Op::kBarrier));
+    std::vector<uint64_t> expected(Journal::kCalls);
+    std::iota(expected.begin(), expected.begin() + kOldestKept, 0);
+    std::iota(expected.begin() + kOldestKept, expected.end(), made - (Journal::kCalls - kOldestKept));
+    EXPECT_EQ(kept_numbers(job), expected) << made;
+  }
+}
+
+TEST(Journal, CallsThatEndAmongTooManyPendingOnesDoNotCostTheLatest) {
+  constexpr uint64_t kMade = 2600;
+  constexpr uint64_t kLatest = Journal::kCalls - 2 * kOldestKept;
+  for (uint64_t first_ended = 0; first_ended < 100; first_ended += 9) {
+    MadeJob job(2);
+    for (uint64_t i = 0; i < kMade; ++i) {
+      const uint64_t serial = job.issue(0, collective(Op::kBarrier));
+      if (i % 100 == first_ended) job.end(0, serial, CallState::kUntracked);
+    }
+    const auto is_late = [](uint64_t number) { return number >= kMade - kLatest; };
+    EXPECT_EQ(std::ranges::count_if(kept_numbers(job), is_late), kLatest) << first_ended;
+  }
+}
+
+TEST(Journal, CallsThatEndLeaveAlmostAllOfALongQueue) {
+  constexpr uint64_t kQueued = 1000;
+  MadeJob job(2);
+  for (uint64_t i = 0; i < kQueued; ++i) job.issue(0, collective(Op::kBarrier));
+  for (uint32_t i = 0; i < 3 * Journal::kCalls; ++i) job.end(0, job.issue(0, collective(Op::kBarrier)));
+  const auto is_queued = [](uint64_t number) { return number < kQueued; };
+  EXPECT_EQ(std::ranges::count_if(kept_numbers(job), is_queued), kQueued - kQueued / (kOldestKept + 1));
 }
 
 TEST(Journal, AFullStackTableGivesNoStackInsteadOfAWrongOne) {
