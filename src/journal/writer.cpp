@@ -17,16 +17,21 @@ bool must_keep(const Call& slot) {
 // The last pending call that was overwritten. Threads that race over it only keep a few more.
 constinit uint64_t last_given_up = 0;
 
+bool is_nearly_all_pending(const Journal& journal) {
+  constexpr uint32_t kSamples = 16;
+  uint32_t pending = 0;
+  for (uint32_t slot = 0; slot < Journal::kCalls; slot += Journal::kCalls / kSamples)
+    pending += must_keep(journal.calls[slot]) ? 1 : 0;
+  return pending > kSamples * 3 / 4;
+}
+
 // Once calls pile up beyond the ring, they must go in their order. To pass over some for each new call would
 // scatter the loss, in time over the oldest too, and leave few among the serials that a delegate reads.
-bool is_next_to_give_up(Journal& journal, uint64_t serial) {
-  const Call& slot = journal.calls[serial % Journal::kCalls];
-  const Call* previous = find_call(journal, serial - 1);
+bool is_next_to_give_up(const Journal& journal, const Call& slot) {
   const uint64_t last = shared::load(last_given_up);
   // A few of the pile may have ended.
   const bool follows_last = last != 0 && shared::load(slot.serial) - last <= kOldestKept;
-  return follows_last && shared::load(slot.awaited) == 0 && previous != nullptr &&
-         shared::load(previous->state) != CallState::kFinished;
+  return follows_last && shared::load(slot.awaited) == 0 && is_nearly_all_pending(journal);
 }
 
 uint64_t take_serial(Journal& journal) {
@@ -35,7 +40,7 @@ uint64_t take_serial(Journal& journal) {
     const Call& slot = journal.calls[serial % Journal::kCalls];
     if (!must_keep(slot)) [[likely]]
       return serial;
-    if (skipped == kOldestKept || is_next_to_give_up(journal, serial)) {
+    if (skipped == kOldestKept || is_next_to_give_up(journal, slot)) {
       shared::store(last_given_up, shared::load(slot.serial));
       return serial;
     }

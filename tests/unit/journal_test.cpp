@@ -2,6 +2,7 @@
 
 #include <numeric>
 #include <random>
+#include <utility>
 
 #include "journal/shared.h"
 #include "journal/writer.h"
@@ -57,7 +58,9 @@ TEST(Journal, CallsThatEndLeaveAlmostAllOfALongQueue) {
   constexpr uint64_t kQueued = 1000;
   MadeJob job(2);
   for (uint64_t i = 0; i < kQueued; ++i) job.issue(0, collective(Op::kBarrier));
-  for (uint32_t i = 0; i < 3 * Journal::kCalls; ++i) job.end(0, job.issue(0, collective(Op::kBarrier)));
+  uint64_t in_flight = 0;
+  for (uint32_t i = 0; i < 3 * Journal::kCalls; ++i)
+    job.end(0, std::exchange(in_flight, job.issue(0, collective(Op::kBarrier))));
   const auto is_queued = [](uint64_t number) { return number < kQueued; };
   EXPECT_EQ(std::ranges::count_if(kept_numbers(job), is_queued), kQueued - kQueued / (kOldestKept + 1));
 }
