@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "checks/endings.h"
 #include "checks/threads.h"
 #include "checks/words.h"
 
@@ -130,6 +131,8 @@ std::optional<Finding> check_left_outside(const Claims& claims) {
     const int rank = claim.placement()->rank;
     const bool is_outside = rank >= size && claim.booking->rank < 0 && claim.is_stalled;
     if (claim.booking->size != size || (!is_outside && claim.booking->rank != rank)) return std::nullopt;
+    // While the others live, it may be a spare that waits for their next world.
+    if (!is_outside && ended_at(*claim.process) == 0) return std::nullopt;
     if (is_outside) outside.push_back(rank);
   }
   if (outside.empty()) return std::nullopt;

@@ -74,6 +74,13 @@ def test_a_late_rank_that_fits_in_the_world_is_left_alone(job):
     assert job.stdout.count("COUNTED 3") == 3
 
 
+def test_a_spare_that_waits_for_the_next_world_is_not_said_to_be_out_of_range(job):
+    job.forked_ranks(3, "spare_rank.py", GUARD_STALL=5).wait_for("more: guard report")
+    (job.directory / "go").touch()
+    assert job.wait().statuses == [0, 0, 0]
+    assert "warning[stall]" in job.stderr and "launch-mismatch" not in job.stderr, job.stderr
+
+
 def test_smaller_worlds_on_purpose_are_left_alone(job):
     address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": 4}
     for rank in range(4):
