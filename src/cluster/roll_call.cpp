@@ -9,7 +9,11 @@
 namespace guard {
 
 RollCall::RollCall(const Meeting& meeting, uint64_t round, std::vector<uint32_t> nodes)
-    : round_(round), asked_(now()), last_answer_(asked_), awaited_(std::move(nodes)) {
+    : round_(round),
+      asked_(now()),
+      last_answer_(asked_),
+      awaited_(std::move(nodes)),
+      nodes_asked_(awaited_.empty() ? meeting.nodes : awaited_.size()) {
   if (!awaited_.empty()) return;
   awaited_.resize(meeting.nodes);
   std::iota(awaited_.begin(), awaited_.end(), 0);
@@ -19,7 +23,7 @@ RollCall::RollCall(const Meeting& meeting, uint64_t round, std::vector<uint32_t>
 void RollCall::fetch(Meeting& meeting, const std::vector<uint32_t>& nodes, bool is_fresh, bool is_silent) {
   constexpr size_t kAtOnce = 8;
   constexpr size_t kRoomInAll = size_t{4} << 30;
-  const size_t room = std::min(kBulletinRoom, kRoomInAll / meeting.nodes);
+  const size_t room = std::min(kBulletinRoom, kRoomInAll / nodes_asked_);
   for (size_t first = 0; first < nodes.size(); first += kAtOnce) {
     std::vector<std::string> keys;
     for (size_t i = first; i < std::min(nodes.size(), first + kAtOnce); ++i)

@@ -36,6 +36,7 @@ class RollCall {
   int empty_looks_ = 0;
   bool has_backlog_ = false;
   std::vector<uint32_t> awaited_;
+  size_t nodes_asked_;
   std::vector<Heard> heard_;
 };
 

@@ -19,7 +19,7 @@ bool Pulse::has_stopped(uint64_t beat, Nanos time, Nanos patience) {
 }
 
 Digest DigestReader::merge(Meeting& meeting, const std::vector<std::string>& keys, Nanos time) {
-  constexpr size_t kLongestDigest = size_t{1} << 20;
+  constexpr size_t kLongestDigest = size_t{2} << 20;
   const std::vector<std::string> values = meeting.board->get(keys, kLongestDigest);
   Digest merged;
   TallyMerger merger;

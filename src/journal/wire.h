@@ -1,8 +1,9 @@
 // The encoding of everything that passes between nodes.
 //
 // A message has one function that visits its fields, and it runs with a Packer or an Unpacker, so the two
-// directions cannot drift apart. A change to it or to a bulletin needs a new kWireVersion. Bulletins are also
-// kept as files, so a reader for the old version must then stay.
+// directions cannot drift apart. A change to the encoding or to a bulletin needs a new kWireVersion.
+// Bulletins are also kept as files, so a reader for the old version must then stay. Other messages have
+// kExchangeVersion.
 #pragma once
 
 #include <cstdint>

@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "cluster/lull.h"
+#include "cluster/roll_call.h"
 #include "cluster/wards.h"
 
 namespace guard::testing {
@@ -37,6 +38,21 @@ TEST_F(Enrolling, NodesOfOneStartShareAnAttemptAndKeepTheirNumbers) {
   EXPECT_EQ(std::pair(first.index, second.index), std::pair(0U, 1U));
   EXPECT_EQ(join(node(2, 8)).index, 1U);
   EXPECT_EQ(join(node(1, 0)).prefix, first.prefix);
+}
+
+TEST_F(Enrolling, AWitnessInAHugeJobHasRoomForAWholeBlockOfCalls) {
+  Meeting meeting = join(node(1, 0));
+  meeting.nodes = 2048;
+  Bulletin bulletin{.node = 7, .processes = std::vector<Process>(8)};
+  for (Process& process : bulletin.processes) {
+    for (uint64_t number = 0; number < 2 * Tally::kWholeBlock; ++number)
+      process.calls.push_back({.serial = number + 1, .number = number});
+  }
+  meeting.board->set(meeting.key("bulletin", 5), encode_bulletin(bulletin));
+  meeting.board->set(meeting.key("answer", 5), encode(Answer{.round = 1}));
+  RollCall round(meeting, 1, {5});
+  ASSERT_TRUE(round.collect(meeting));
+  EXPECT_TRUE(round.has_heard_of(7));
 }
 
 TEST_F(Enrolling, EachStartHasItsOwnKeysAndClearsTheLast) {
