@@ -10,6 +10,9 @@ namespace {
 
 constexpr size_t kMostEntries = Tally::kWholeBlocks * Tally::kWholeBlock;
 constexpr size_t kMostKinds = 512;
+// A busy channel's calls may all lie within the focus on a quiet one, and each grows twelvefold when
+// restored.
+constexpr size_t kMostAroundFocus = Tally::kWholeBlock;
 
 // The nearest number at or below `later` that has these low bits.
 uint64_t widened(uint32_t low, uint64_t later) { return later - (static_cast<uint32_t>(later) - low); }
@@ -58,7 +61,8 @@ void CallHistory::restore(Process& process, const Focus& focus) const {
     call.passes_begun = entry.passes_begun;
     if (call.backward_pass != 0) call.backward_pass = entry.passes_begun;
     call.splits_end = call.launch = 0;
-    if (!is_past)
+    const bool has_room = kind->second.channel == focus.channel || restored.size() < kMostAroundFocus;
+    if (!is_past && has_room)
       restored.push_back(call);
     else if (!last_of_channel.insert_or_assign(mix(kind->second.channel, call.lane), call).second)
       process.has_all_calls = false;

@@ -179,6 +179,21 @@ TEST(Ledgers, ACallIsRememberedForASecondOfTheFastestJob) {
   EXPECT_FALSE(process.has_all_calls);
 }
 
+TEST(Ledgers, AFocusOnAQuietChannelBringsBackFewCallsOfABusyOne) {
+  MadeJob job(2);
+  Nodes nodes(job, 2);
+  for (int step = 0; step < 50000; ++step) {
+    if (step == 10 || step == 30000) job.end(0, job.issue(0, transfer(Op::kSend, 1, tensor({4}))));
+    job.end(0, job.issue(0, collective(Op::kBarrier), at_line(3)));
+    if (step % 1000 == 0) nodes.ledger(0).scan(nodes.residents(0), kSecond);
+  }
+  const Tally tally = std::ranges::min(nodes.ledger(0).tallies(0, {}), {}, &Tally::count);
+  const Process process = nodes.ledger(0).snapshot(nodes.residents(0)[0], {tally.channel, 0, 2});
+  EXPECT_EQ(std::ranges::count(process.calls, Op::kSend, &Call::op), 2);
+  EXPECT_LT(process.calls.size(), 2 * Tally::kWholeBlock);
+  EXPECT_FALSE(process.has_all_calls);
+}
+
 class Waiting : public ::testing::Test {
  protected:
   // Whether the node rings in the course of one wait.
