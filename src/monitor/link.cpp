@@ -29,6 +29,8 @@ void* run_delegate(void* argument) {
   Switchboard& switchboard = *link.switchboard;
   RunSite site(link.run, use_colour(), state().suppressions);
   std::optional<Delegate> delegate;
+  // A fast job rings all the time, and each new delegate may connect to the job's store.
+  Nanos rests_until = 0;
   for (;;) {
     const uint32_t rung = shared::load(switchboard.doorbell);
     if (link.is_dismissed) break;
@@ -36,6 +38,8 @@ void* run_delegate(void* argument) {
     link.is_working = true;
     if (shared::load(switchboard.holder) != holder_name(own_journal().identity)) {
       delegate.reset();
+    } else if (now() < rests_until) {
+      next = rests_until;
     } else {
       try {
         if (!delegate) delegate.emplace(site, switchboard);
@@ -45,6 +49,7 @@ void* run_delegate(void* argument) {
       } catch (const std::exception& error) {
         warn_of_internal_fault(error.what());
         delegate.reset();
+        rests_until = now() + 5 * kSecond;
       }
     }
     link.is_working = false;
