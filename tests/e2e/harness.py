@@ -6,6 +6,7 @@ import ctypes
 import functools
 import gc
 import importlib
+import itertools
 import json
 import os
 import re
@@ -15,6 +16,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -26,6 +28,7 @@ PROGRAMS = ROOT / "tests" / "programs"
 PATIENCE = float(os.environ.get("LIBGUARD_TEST_PATIENCE", 180))
 ON_HARDWARE = os.environ.get("LIBGUARD_TEST_HARDWARE") == "1"
 MEMORY_CAP = 6 << 30
+PORTS_IN_BLOCK = 200
 # c10::initLogging, the call in `import torch` that wakes libguard.
 WAKING_CALL = "_ZN3c1011initLoggingEv"
 PR_SET_CHILD_SUBREAPER = 36
@@ -35,10 +38,38 @@ ATTACHED = "attached"
 ALWAYS_ATTACH = os.environ.get("LIBGUARD_TEST_ATTACH") == "1"
 
 
+def bound_to(port):
+    holder = socket.socket()
+    try:
+        holder.bind(("", port))
+    except OSError:
+        holder.close()
+        return None
+    return holder
+
+
+def own_ports():
+    """Below the kernel's range, from which any job may get a port before the one that it is meant for binds it.
+
+    A process owns a block of ports by holding the first.
+    """
+    for first in range(10_000, 16_000, PORTS_IN_BLOCK):
+        if holder := bound_to(first):
+            with holder:
+                yield from itertools.cycle(range(first + 1, first + PORTS_IN_BLOCK))
+
+
+OWN_PORTS = own_ports()
+OWN_PORTS_LOCK = threading.Lock()
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    with OWN_PORTS_LOCK:
+        for port in itertools.islice(OWN_PORTS, PORTS_IN_BLOCK):
+            if probe := bound_to(port):
+                probe.close()
+                return port
+    raise AssertionError("no port is free")
 
 
 def torchrun(ranks, *arguments):
