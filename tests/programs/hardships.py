@@ -4,6 +4,7 @@ It starts with libguard loaded and asleep. SET_UP runs first, and mounts only in
 wakes libguard as `import torch` would, unless SET_UP has done so as a launcher, and runs the steps.
 """
 
+import atexit
 import contextlib
 import ctypes
 import os
@@ -108,6 +109,8 @@ def disagrees(rank):
 
 def disagrees_and_goes_on(rank):
     """So libguard stops both ranks, also one that was inside Gloo by the time of the report."""
+    # Unloading torch can take longer than libguard lets the other rank wait for this one's sockets to close.
+    atexit.register(os._exit, 1)
     with contextlib.suppress(RuntimeError):
         disagrees(rank)
     dist.barrier()
@@ -208,6 +211,7 @@ def waits_for_a_slow_rank(rank):
 
 
 def trains_for_ever(rank):
+    dist.all_reduce(torch.ones(1))
     print("TRAINING")
     while True:
         group = dist.new_group()

@@ -19,6 +19,15 @@ class HeapUse(ctypes.Structure):
     _fields_ = [("counts", ctypes.c_int * 10)]
 
 
+def least_entries(directory):
+    """The watchdog has a file open for a moment at each tick, and a joined thread is listed a moment longer."""
+    counts = []
+    for _ in range(20):
+        counts.append(len(os.listdir(directory)))
+        time.sleep(0.02)
+    return min(counts)
+
+
 def resources():
     libc = ctypes.CDLL(None)
     libc.mallinfo.restype = HeapUse
@@ -28,9 +37,8 @@ def resources():
         "heap": used + mapped,
         "resident": int(status["RssAnon"].split()[0]) * 1024,
         "mappings": len(Path("/proc/self/maps").read_text().splitlines()),
-        "threads": int(status["Threads"]),
-        # The watchdog has a file open for a moment at each tick.
-        "descriptors": min(len(os.listdir("/proc/self/fd")) for _ in range(20)),
+        "threads": least_entries("/proc/self/task"),
+        "descriptors": least_entries("/proc/self/fd"),
     }
 
 
