@@ -24,6 +24,6 @@ rank = scenario.fork_ranks(3)
 if rank < 2:
     use_world(2)
     Path(f"left{rank}").touch()
-while not (Path("left0").exists() and Path("left1").exists()):
-    time.sleep(0.05)
+scenario.wait_until_told("left0")
+scenario.wait_until_told("left1")
 use_world(3)

@@ -36,8 +36,8 @@ def fork_ranks(count):
     os._exit(0)  # Unloading torch is slow, and this process is not under test.
 
 
-def wait_until_told():
-    while not Path("go").exists():
+def wait_until_told(sign="go"):
+    while not Path(sign).exists():
         time.sleep(0.05)  # waits to be told
 
 

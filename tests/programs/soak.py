@@ -86,8 +86,8 @@ def disagrees_on_a_new_group(rank):
 
 def run_ahead(rank, odd_call=None):
     """Rank 1 starts only when rank 0 has made every call. In a healthy run, it lets rank 0 wait until it is checked."""
-    while rank == 1 and not Path("ahead").exists():
-        time.sleep(0.05)
+    if rank == 1:
+        scenario.wait_until_told("ahead")
     if rank == 1 and odd_call is None:
         time.sleep(1.6)
     types = [torch.int32 if rank == 1 and number == odd_call else torch.float32 for number in range(LEAD)]

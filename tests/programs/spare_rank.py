@@ -22,7 +22,7 @@ if launched_as < 2:
     use_world(launched_as)
     Path(f"left{launched_as}").touch()
     scenario.wait_until_told()
-while not (Path("left0").exists() and Path("left1").exists()):
-    time.sleep(0.05)
+scenario.wait_until_told("left0")
+scenario.wait_until_told("left1")
 if launched_as != 1:
     use_world(launched_as // 2)

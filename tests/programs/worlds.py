@@ -6,7 +6,6 @@ its number as INDEX. The rank named in LATE waits to be told before it joins, an
 
 import os
 import sys
-import time
 from pathlib import Path
 
 import scenario
@@ -26,8 +25,8 @@ def run(index):
         Path("started").touch()
         scenario.wait_until_told()
     # A rank that starts after all the others have gone is taken for another job.
-    while "LATE" in numbers and not Path("started").exists():
-        time.sleep(0.05)
+    if "LATE" in numbers:
+        scenario.wait_until_told("started")
     dist.init_process_group(BACKEND, *sys.argv[3:], rank=rank, world_size=size)  # joins
     if "STAY" in numbers:
         scenario.wait_until_told()
